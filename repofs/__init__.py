@@ -1,0 +1,20 @@
+"""Run many AI agents in one git repository, each in its own view of the tree."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from repofs.errors import PolicyError, Refusal, RepofsError, UsageError
+
+if TYPE_CHECKING:
+    from repofs.api.repo import Repo
+
+__all__ = ["PolicyError", "Refusal", "Repo", "RepofsError", "UsageError"]
+
+# Loaded on first use, so that a command pays only for the modules it needs.
+_HOMES = {"Repo": "repofs.api.repo"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'repofs' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,5 @@
+import sys
+
+from repofs.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The Python API, one module per job; `repofs.api.repo` joins them."""

@@ -1,0 +1,36 @@
+"""Opens paths below a folder without following any symlink on the way."""
+
+import ctypes
+import errno
+import os
+import struct
+from functools import cache
+
+FOLDER = os.O_PATH | os.O_DIRECTORY
+
+_SYS_OPENAT2 = 437  # the same on every architecture
+_RESOLVE_NO_SYMLINKS = 0x04
+_RESOLVE_BENEATH = 0x08
+_PATH_MAX = 4096
+_syscall = ctypes.CDLL(None, use_errno=True).syscall
+
+
+@cache
+def _open_how(flags: int) -> bytes:
+    return struct.pack("QQQ", flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS | _RESOLVE_BENEATH)
+
+
+def open_beneath(root_fd: int, path: bytes, flags: int = FOLDER) -> int:
+    """A descriptor for the existing `path`; `ELOOP` if any part of it is a symlink."""
+    if len(path) >= _PATH_MAX:
+        cut = path.rindex(b"/", 0, _PATH_MAX)
+        midway = open_beneath(root_fd, path[:cut])
+        try:
+            return open_beneath(midway, path[cut + 1 :], flags)
+        finally:
+            os.close(midway)
+    while (fd := _syscall(_SYS_OPENAT2, root_fd, path or b".", _open_how(flags), 24)) < 0:
+        code = ctypes.get_errno()
+        if code != errno.EINTR:
+            raise OSError(code, os.strerror(code), os.fsdecode(path))
+    return int(fd)

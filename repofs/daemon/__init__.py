@@ -1,0 +1,1 @@
+"""The one process per tree that serves every view."""

@@ -1,0 +1,1 @@
+"""Views: the tree as each agent sees it, served over one FUSE connection."""
