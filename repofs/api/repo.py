@@ -1,7 +1,7 @@
 """`Repo`: every job of the API on one object."""
 
-from repofs.api.base import RepoBase
+from repofs.api.views import Views
 
 
-class Repo(RepoBase):
+class Repo(Views):
     """A git working tree and its policy. Safe to share between threads."""

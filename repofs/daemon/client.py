@@ -54,6 +54,13 @@ class Connection:
             " run the command again to start a new one"
         )
 
+    def parting_words(self) -> str:
+        """Why the daemon spoke unasked, or hung up."""
+        try:
+            return str(from_wire(self._receive()["error"]))
+        except (ConnectionError, DaemonGone):
+            return str(self.gone())
+
     def _receive(self) -> Any:
         line = self._lines.readline()
         if not line.endswith(b"\n"):
