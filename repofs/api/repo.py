@@ -1,7 +1,8 @@
 """`Repo`: every job of the API on one object."""
 
+from repofs.api.documents import SharedDocuments
 from repofs.api.views import Views
 
 
-class Repo(Views):
+class Repo(SharedDocuments, Views):
     """A git working tree and its policy. Safe to share between threads."""

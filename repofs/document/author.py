@@ -1,0 +1,129 @@
+"""One agent's dealings with one document: what it has read, and so what its drafts mean."""
+
+import errno
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from repofs.document import rules
+from repofs.document.changes import Change, diff
+from repofs.document.document import Document, Reservation
+from repofs.document.rules import Cap
+from repofs.document.store import VERSIONS_PER_FILE
+from repofs.errors import Refusal
+
+READINGS_KEPT = 8
+_PROCESSES_KEPT = 64
+
+
+class Reading(NamedTuple):
+    """A text that the agent holds: a version it read, or a draft it saved as that version."""
+
+    number: int
+    text: str
+    merged: bool = False  # the version has others' changes too, which the agent has not seen
+
+
+class Author:
+    def __init__(self, document: Document, name: str, cap: Cap, may_edit: bool = True) -> None:
+        self.document = document
+        self.name = name
+        self.cap = cap
+        self.may_edit = may_edit
+        self._by_process: OrderedDict[Hashable, Reading] = OrderedDict()
+        self._appended: deque[Reading] = deque(maxlen=READINGS_KEPT)
+        # An agent outlives its views, so what it read in an earlier one still counts.
+        self._numbers = document.store.read_by(name)
+        self._readings: deque[Reading] | None = None
+
+    @property
+    def readings(self) -> deque[Reading]:
+        if self._readings is None:
+            store, latest = self.document.store, self.document.version.number
+            texts = ((n, store.text_of(n)) for n in self._numbers if n <= latest)
+            found = (Reading(number, text) for number, text in texts if text is not None)
+            self._readings = deque(found, maxlen=READINGS_KEPT)
+        return self._readings
+
+    def current(self) -> Reading:
+        self.document.refresh()
+        return Reading(self.document.version.number, self.document.text)
+
+    def saw(self, reading: Reading, process: Hashable = None) -> None:
+        if process is not None:
+            self._by_process[process] = reading
+            self._by_process.move_to_end(process)
+            if len(self._by_process) > _PROCESSES_KEPT:
+                self._by_process.popitem(last=False)
+        if not self.readings or self.readings[-1] != reading:
+            self.readings.append(reading)
+            numbers = [one.number for one in self.readings if not one.merged]
+            self.document.store.note_read(self.name, numbers)
+
+    def saved(self, draft: str, process: Hashable) -> Reading:
+        """Its next draft will start from this one, whatever was merged into the version."""
+        reading = Reading(self.document.version.number, draft, draft != self.document.text)
+        self.saw(reading, process)
+        return reading
+
+    def appended(self, text: str) -> None:
+        self._appended.append(Reading(self.document.version.number, text))
+
+    def base(self, process: Hashable) -> Reading | None:
+        """What this process read last, else what the agent did; None if neither ever read."""
+        return self._by_process.get(process) or (self.readings[-1] if self.readings else None)
+
+    def reservation(self) -> Reservation:
+        return Reservation(self.name, self.cap)
+
+    def judge(self, base: Reading, draft: str, blind: bool) -> list[Change]:
+        """What a rewrite of `base` changes in the document as it is now.
+
+        `blind`: the agent never read the document, so `base` is merely how it stood.
+        """
+        self.check_may_edit()
+        start = base.text
+        for own in self._appended:
+            # An agent remembers what it appended without reading it back.
+            if own.number > base.number and draft.count(own.text) > start.count(own.text):
+                start += own.text
+        changes = diff(start, draft)
+        rules.check_keeps_half(start, draft, changes)
+        if changes:
+            self._check_fresh(base._replace(text=start), draft, changes, blind)
+        return self.document.onto_current(start, changes)
+
+    def _check_fresh(
+        self, base: Reading, draft: str, changes: Sequence[Change], blind: bool
+    ) -> None:
+        """Agents re-read a file just before saving it, so the last read proves little."""
+        store = self.document.store
+        older = [one for one in self.readings if one.number < base.number]
+        if blind:
+            recent = store.versions(base.number - READINGS_KEPT, base.number - 1)
+            older = [Reading(version.number, version.text) for version in recent]
+        for reading in sorted(older, reverse=True):
+            if not rules.is_closer(reading.text, draft, changes):
+                continue
+            if base.number - reading.number > 2 * VERSIONS_PER_FILE:
+                raise rules.busy("this looks written from a much older copy of the document")
+            for version in reversed([*store.versions(reading.number + 1, base.number)]):
+                edits = ((edit.removed, edit.added) for edit in version.edits)
+                if version.agent != self.name and rules.undoes(base.text, draft, edits):
+                    raise rules.busy(
+                        "this looks written from an older copy, and would undo what"
+                        f" {version.agent or 'the operator'} did in version {version.number}"
+                    )
+
+    def check_may_edit(self) -> None:
+        if not self.may_edit:
+            reason = "you may only append to this document"
+            raise Refusal(errno.EACCES, reason, "Use >> or `repofs doc append`", "append")
+
+    def keeping(self, refusal: Refusal, text: str) -> Refusal:
+        """`refusal`, saying where the refused text can be had again."""
+        draft_id = text and self.document.store.keep_draft(self.name, refusal.reason, text)
+        if not draft_id:
+            return refusal
+        where = f"Your text is kept: `repofs doc log --draft {draft_id}`"
+        return Refusal(refusal.errno, refusal.reason, f"{refusal.advice}. {where}", refusal.rule)

@@ -1,0 +1,207 @@
+"""One document: its current version, the room promised to writers, and accepting changes."""
+
+import errno
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from repofs.document import rules, tokens
+from repofs.document.changes import (
+    Change,
+    Conflict,
+    apply,
+    diff,
+    follow,
+    merge_favouring,
+    rebase,
+    to_bytes,
+)
+from repofs.document.disk import DiskFile, sync_file
+from repofs.document.rules import Cap
+from repofs.document.store import OPERATOR, Store, Version, edits_of
+from repofs.document.tokens import Counted
+from repofs.errors import Refusal
+
+# A stalled writer holds nobody up for longer than the first; a dawdling one, the second.
+RESERVATION_SECONDS = 2.0
+LONGEST_RESERVATION_SECONDS = 20.0
+
+
+@dataclass(eq=False)
+class Reservation:
+    """What one writer was told it may do, kept in step with the document as that changes."""
+
+    agent: str
+    cap: Cap
+    changes: Sequence[Change] = ()
+    room: int = 0
+    expires: float = 0
+    first_made: float = 0
+    # The last result judged, so that a writer's earlier pieces are not encoded again.
+    counted: Counted | None = None
+    # Where an append goes on, once its first part has landed.
+    anchor: int | None = None
+
+
+class Document:
+    def __init__(
+        self,
+        root_fd: int,
+        path: str,
+        folder: Path,
+        accepted: Callable[["Document", Cap | None], None],
+    ) -> None:
+        """`accepted` hears of each new version, with its writer's cap unless it came from disk."""
+        self.path = path
+        self.store = Store(folder)
+        self.disk = DiskFile(root_fd, path, folder / "swap")
+        self.reservations: set[Reservation] = set()
+        self._accepted = accepted
+        self._counts: dict[str, Counted] = {}
+        self._become(self._recover())
+
+    def _recover(self) -> Version:
+        latest = self.store.latest()
+        for number, text in self.disk.leftovers():
+            if number == latest.number and text == latest.text:  # recorded, but never installed
+                self.store.retract(number)
+                latest = self.store.latest()
+            base = self.store.text_of(number - 1)
+            if number > latest.number or base is None:
+                self.disk.unstage(number)
+            else:
+                self.disk.adopt(number, base)
+        return latest
+
+    def _become(self, version: Version) -> None:
+        self.version = version
+        self.text = version.text
+        self.content = to_bytes(version.text)
+
+    def refresh(self, sweep: bool = False) -> None:
+        """Take in whatever the operator has written straight to the disk."""
+        look = self.disk.look()
+        # An editor that is part-way through rewriting the file has not made a version yet.
+        half_saved = look and look.being_written and not look.text.startswith(self.text)
+        if look and look.text != self.text and not half_saved:
+            changes = diff(self.text, look.text)
+            version = self._next(OPERATOR, "disk", changes, look.text)
+            try:
+                self.store.add(version)
+            except OSError:
+                self.disk.forget()
+                raise
+            self._advance(version, changes, None)
+        for before, after in self.disk.late_writes(sweep):
+            merged = merge_favouring(before, after, self.text)
+            self._install(OPERATOR, "disk", diff(self.text, merged), merged, None)
+
+    def tokens(self, encoding: str) -> int:
+        known = self._counts.get(encoding)
+        if known is None or known.text is not self.text:
+            known = Counted(self.text, tokens.count(self.text, encoding, known))
+            self._counts[encoding] = known
+        return known.tokens
+
+    def onto_current(self, base: str, changes: Sequence[Change]) -> list[Change]:
+        """Changes to `base`, as they apply to the document now."""
+        try:
+            return rebase(changes, diff(base, self.text))
+        except Conflict:
+            raise rules.busy("the same text has been changed since you read it") from None
+
+    def reserve(self, reservation: Reservation, changes: Sequence[Change], words: bool) -> None:
+        """Promise a writer the room for `changes` and, with `words`, the text that they touch."""
+        now = time.monotonic()
+        self._check(reservation, changes)
+        assert reservation.counted
+        reservation.room = reservation.counted.tokens - self.tokens(reservation.cap.encoding)
+        reservation.changes = changes if words else ()
+        reservation.first_made = reservation.first_made or now
+        reservation.expires = min(
+            now + RESERVATION_SECONDS, reservation.first_made + LONGEST_RESERVATION_SECONDS
+        )
+        self.reservations.add(reservation)
+
+    def _check(self, mine: Reservation, changes: Sequence[Change], promised: bool = False) -> str:
+        now = time.monotonic()
+        others = [one for one in self.reservations if one is not mine and one.expires > now]
+        if promised:
+            others = []
+        for other in others:
+            try:
+                rebase(changes, other.changes)
+            except Conflict:
+                raise rules.busy(f"{other.agent} is saving a change to the same text") from None
+        result = apply(self.text, changes)
+        rules.check_bytes(len(to_bytes(result)), len(self.content), mine.cap)
+        present = Counted(self.text, self.tokens(mine.cap.encoding))
+        count = tokens.count(result, mine.cap.encoding, mine.counted or present)
+        reserved = sum(max(0, other.room) for other in others)
+        rules.check_tokens(count, present.tokens, reserved, mine.cap, len(result) < len(self.text))
+        mine.counted = Counted(result, count)
+        return result
+
+    def commit(self, reservation: Reservation, changes: Sequence[Change], operation: str) -> None:
+        """Judge `changes` to the current text and make them the next version."""
+        if apply(self.text, changes) != self.text:
+            result = self._check(reservation, changes, reservation.expires > time.monotonic())
+            assert reservation.counted
+            self._counts[reservation.cap.encoding] = reservation.counted
+            self.reservations.discard(reservation)
+            self._install(reservation.agent, operation, changes, result, reservation.cap)
+        reservation.changes, reservation.room, reservation.expires = (), 0, 0
+        reservation.first_made = 0
+
+    def _install(
+        self, agent: str, operation: str, changes: Sequence[Change], text: str, cap: Cap | None
+    ) -> None:
+        if text == self.text:
+            return
+        version = self._next(agent, operation, changes, text)
+        try:
+            self.disk.stage(version.number, text)
+            self.store.add(version)
+            try:
+                self.disk.install(version.number, text, self.text)
+            except (OSError, Refusal):
+                self.store.retract(version.number)
+                raise
+        except (OSError, Refusal) as error:
+            self.disk.unstage(version.number)
+            if isinstance(error, Refusal):
+                raise
+            reason = f"the document could not be saved ({error.strerror}) and is unchanged"
+            raise Refusal(error.errno or errno.EIO, reason, "Tell the operator") from None
+        self._advance(version, changes, cap)
+
+    def _next(self, agent: str, operation: str, changes: Sequence[Change], text: str) -> Version:
+        edits = edits_of(self.text, changes)
+        return Version(self.version.number + 1, time.time(), agent, operation, edits, text)
+
+    def _advance(self, version: Version, changes: Sequence[Change], cap: Cap | None) -> None:
+        self._become(version)
+        for reservation in self.reservations:
+            reservation.counted = None
+            if reservation.anchor is not None:
+                reservation.anchor = follow(reservation.anchor, changes)
+            try:
+                reservation.changes = rebase(reservation.changes, changes)
+            except Conflict:
+                reservation.changes, reservation.expires = (), 0
+        self._accepted(self, cap)
+
+    def syncer(self) -> Callable[[], None] | None:
+        """Slow work, for a thread, that makes the versions so far survive a power cut."""
+        files, self.store.unsynced = self.store.unsynced, set()
+
+        def sync() -> None:
+            for file in files:
+                with suppress(OSError):
+                    sync_file(os.fsencode(file))
+            self.disk.sync()
+
+        return sync if files else None
