@@ -7,11 +7,24 @@ from repofs.errors import PolicyError, Refusal, RepofsError, UsageError
 
 if TYPE_CHECKING:
     from repofs.api.repo import Repo
+    from repofs.api.running import Job, RunningAgent, RunResult
 
-__all__ = ["PolicyError", "Refusal", "Repo", "RepofsError", "UsageError"]
+__all__ = [
+    "Job",
+    "PolicyError",
+    "Refusal",
+    "Repo",
+    "RepofsError",
+    "RunResult",
+    "RunningAgent",
+    "UsageError",
+]
 
 # Loaded on first use, so that a command pays only for the modules it needs.
-_HOMES = {"Repo": "repofs.api.repo"}
+_HOMES = {
+    **dict.fromkeys(("Job", "RunningAgent", "RunResult"), "repofs.api.running"),
+    "Repo": "repofs.api.repo",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,9 @@
 """`Repo`: every job of the API on one object."""
 
 from repofs.api.documents import SharedDocuments
+from repofs.api.running import Running
 from repofs.api.views import Views
 
 
-class Repo(SharedDocuments, Views):
+class Repo(Running, SharedDocuments, Views):
     """A git working tree and its policy. Safe to share between threads."""
