@@ -1,0 +1,1 @@
+"""Turns the work of agents into git history, and takes it back."""
