@@ -3,7 +3,7 @@
 import os
 from argparse import Namespace
 
-from repofs.api.views import Views, ViewStatus
+from repofs.api.views import Status, Views, ViewStatus
 from repofs.cli.command import Commands, add_agent_arguments, open_part, open_repo, parameters
 from repofs.cli.output import paint, print_json, table
 
@@ -65,12 +65,17 @@ def status(arguments: Namespace) -> None:
     found = open_part(arguments, Views).status()
     if arguments.json:
         return print_json(found)
+    print(status_text(found))
+
+
+def status_text(found: Status) -> str:
     if not found.views:
-        return print("No agent is live. Start one with `repofs run ROLE -- COMMAND`.")
+        return "No agent is live. Start one with `repofs run ROLE -- COMMAND`."
     rows = [(v.name, v.role, _state(v), v.writes, v.denials, v.path) for v in found.views]
-    print(table(("AGENT", "ROLE", "STATE", "WRITES", "REFUSED", "VIEW"), rows))
+    text = table(("AGENT", "ROLE", "STATE", "WRITES", "REFUSED", "VIEW"), rows)
     if found.waiting:
-        print(paint("waiting: " + ", ".join(found.waiting), "yellow"))
+        text += "\n" + paint("waiting: " + ", ".join(found.waiting), "yellow")
+    return text
 
 
 def _state(view: ViewStatus) -> str:
