@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from signal import SIGKILL
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
@@ -181,12 +182,22 @@ class Running(Views):
         self, role: str, command: Command, values: Values | None, options: AgentOptions
     ) -> "tuple[str, Callable[[Wiring], Confined]]":
         """Claim the view and lay out the sandbox. The launch takes the claim over."""
+        from repofs.sandbox.agents import find_profile
         from repofs.sandbox.layout import Layout
         from repofs.sandbox.process import Confined
 
         words = _words(command)
         folder = self.tree.relative(options.get("cwd", ""))
-        with ExitStack() as on_failure:
+        outside = {**os.environ, **options.get("env", {})}
+        profile, kind = None, ""
+        if file := find_profile(words[0], options.get("agent"), outside, str(self.tree.root)):
+            from repofs.sandbox.agents.fitting import fit
+            from repofs.sandbox.agents.profile import load_profile
+
+            profile, kind = load_profile(file), Path(file).stem
+            if kind == os.path.basename(words[0]):
+                words[1:1] = profile.arguments
+        with ExitStack() as cleanup:
             lease = self._lease(
                 role,
                 values,
@@ -195,16 +206,18 @@ class Running(Views):
                 task=options.get("task"),
                 fast=options.get("fast", False),
                 log_reads=options.get("log_reads", False),
+                placeholders=profile.placeholders if profile else [],
             )
-            on_failure.callback(lease.close)
+            cleanup.callback(lease.close)
             if folder and not os.path.isdir(lease.path / folder):
                 raise UsageError(f"{lease.name} sees no folder {folder}; start in the tree's root")
-            outside = {**os.environ, **options.get("env", {})}
-            layout = Layout(self.tree, role, lease.name, outside, str(self.tree.root / folder))
-            layout.show_view(lease.path, lease.direct)
+            layout = Layout(self.tree, role, lease.name, outside, kind)
+            layout.show_view(lease.path, folder, lease.direct)
             layout.follow_role(lease.sandbox, also_pass=options.get("env", ()))
-            on_failure.pop_all()
-        return lease.name, lambda wiring: Confined(layout, words, lease, wiring)
+            if profile:
+                fit(profile, layout, lease.rules, cleanup)
+            held = cleanup.pop_all()
+        return lease.name, lambda wiring: Confined(layout, words, lease, held, wiring)
 
 
 def _words(command: Command) -> list[str]:

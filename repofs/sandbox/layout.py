@@ -41,16 +41,16 @@ class Layout:
     """One sandbox, described. Others may add to it until `arguments` is called."""
 
     def __init__(
-        self, tree: Tree, role: str, name: str, outside: Mapping[str, str], folder: str
+        self, tree: Tree, role: str, name: str, outside: Mapping[str, str], profile: str = ""
     ) -> None:
-        """`outside` is the operator's environment, and `folder` where the command starts."""
+        """`outside` is the operator's environment, and `profile` names the agent's kind."""
         self.root = str(tree.root)
         self.outside = outside
-        self.folder = folder
+        self.folder = self.root
         self.network = True
         self.real_home = os.path.realpath(outside.get("HOME") or os.path.expanduser("~"))
-        # By role too: a name reused under a narrower role must not inherit what the last one saw.
-        self.stored_home = str(tree.state / "homes" / role / name)
+        # A name reused under another role or profile inherits neither transcripts nor a login.
+        self.stored_home = str(tree.state / "homes" / role / f"{name}@{profile}".rstrip("@"))
         os.makedirs(self.stored_home, mode=0o700, exist_ok=True)
         unusable = within(self.real_home, self.root) or not os.path.isdir(self.real_home)
         taken = self.real_home in ("/", *_SYSTEM_FOLDERS, *_OWN_MOUNTS)
@@ -67,7 +67,8 @@ class Layout:
         for path in (*_SYSTEM_FOLDERS, *_ALSO_SHARED):
             self.mounts.expose(path)
         toolchains.expose_toolchains(self.mounts, outside, self.real_home)
-        toolchains.add_repofs(self.mounts, self.real_home)
+        toolchains.expose_repofs(self.mounts, self.real_home)
+        self.add_script("repofs", "repofs.cli.main")
 
         self._uid, self._gid = os.geteuid() or _ID_FOR_ROOT, os.getegid() or _ID_FOR_ROOT
         user = self._add_user()
@@ -80,7 +81,8 @@ class Layout:
             "REPOFS_ROLE": role,
         }
 
-    def show_view(self, view: Path, direct: Iterable[tuple[Path, str, bool]]) -> None:
+    def show_view(self, view: Path, start: str, direct: Iterable[tuple[Path, str, bool]]) -> None:
+        self.folder = os.path.join(self.root, start) if start else self.root
         self.mounts.table[self.root] = Mount("--bind", str(view))
         for real, path, writable in direct:
             option = "--bind-fd" if writable else "--ro-bind-fd"
@@ -109,10 +111,12 @@ class Layout:
                 " or use `read` for a path in the tree"
             )
 
-    def add_file(self, name: str, content: bytes) -> str:
-        """Give the command a read-only file outside the tree; returns its path."""
+    def add_file(self, name: str, content: bytes) -> None:
+        """Give the command a read-only file outside the tree."""
         self.mounts.table[f"{OWN_FOLDER}/{name}"] = Mount("--file", content)
-        return f"{OWN_FOLDER}/{name}"
+
+    def add_script(self, name: str, module: str, arguments: str = "") -> None:
+        self.add_file(f"bin/{name}", toolchains.launcher(module, arguments))
 
     def arguments(self, program: str, descriptors: list[int]) -> list[str]:
         """Bubblewrap's options. Call it on the thread that will start bubblewrap, and no other."""

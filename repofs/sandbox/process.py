@@ -21,11 +21,10 @@ _TEARDOWN_MS = 5000
 
 
 class Claim(Protocol):
-    """What the command runs under. It is given back once the command is gone."""
+    """What the command runs under. It is readable once it has been taken away."""
 
     def fileno(self) -> int: ...
     def why(self) -> str: ...
-    def close(self) -> None: ...
 
 
 class Wiring(NamedTuple):
@@ -57,7 +56,11 @@ class Confined:
     namespace also bind one thread, so none of them touches the caller.
     """
 
-    def __init__(self, layout: Layout, command: list[str], claim: Claim, wiring: Wiring) -> None:
+    def __init__(
+        self, layout: Layout, command: list[str], claim: Claim, held: ExitStack, wiring: Wiring
+    ) -> None:
+        """`held` is closed once the command is gone, or has failed to start."""
+        self._held = held
         self._claim = claim
         self._wiring = wiring
         self._outcome: Outcome | BaseException | None = None
@@ -103,8 +106,7 @@ class Confined:
 
     def _live(self, layout: Layout, command: list[str]) -> None:
         try:
-            with ExitStack() as cleanup:
-                cleanup.callback(self._claim.close)
+            with self._held as cleanup:
                 self._report = memory_file()
                 cleanup.callback(self._close_report, self._report)
                 process = cleanup.enter_context(self._launch(layout, command, self._report))

@@ -25,8 +25,8 @@ _LAUNCHER = """\
 #!{python} -IS
 import sys
 sys.path += {path!r}
-from repofs.cli.main import main
-sys.exit(main())
+from {module} import main
+sys.exit(main({arguments}))
 """
 
 
@@ -56,17 +56,25 @@ def expose_program(mounts: Mounts, program: str, environment: Mapping[str, str],
             return
 
 
-def add_repofs(mounts: Mounts, home: str) -> None:
-    """Put `repofs` in the sandbox, whether or not the role may see the place it is installed in."""
-    python = os.path.realpath(sys.executable)
-    _expose_programs(mounts, os.path.dirname(python), home)
-    package = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-    libraries = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
-    for folder in libraries:
+def expose_repofs(mounts: Mounts, home: str) -> None:
+    """Make repofs importable, whether or not the role may see the place it is installed in."""
+    _expose_programs(mounts, os.path.dirname(os.path.realpath(sys.executable)), home)
+    for folder in _libraries():
         _expose(mounts, folder, home)
-    launcher = _LAUNCHER.format(python=python, path=[f"{OWN_FOLDER}/lib", *libraries])
+    package = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
     mounts.table[f"{OWN_FOLDER}/lib/repofs"] = Mount("--ro-bind", package)
-    mounts.table[f"{OWN_FOLDER}/bin/repofs"] = Mount("--file", os.fsencode(launcher))
+
+
+def launcher(module: str, arguments: str) -> bytes:
+    """A script that calls `main` of one of repofs's modules in the sandbox."""
+    python, path = os.path.realpath(sys.executable), [f"{OWN_FOLDER}/lib", *_libraries()]
+    return os.fsencode(
+        _LAUNCHER.format(python=python, path=path, module=module, arguments=arguments)
+    )
+
+
+def _libraries() -> list[str]:
+    return [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
 
 
 def _expose(mounts: Mounts, path: str, home: str) -> None:
