@@ -12,7 +12,8 @@ _SYS_OPENAT2 = 437  # the same on every architecture
 _RESOLVE_NO_SYMLINKS = 0x04
 _RESOLVE_BENEATH = 0x08
 _PATH_MAX = 4096
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
+_libc = ctypes.CDLL(None, use_errno=True)
+_syscall = _libc.syscall
 
 
 @cache
@@ -34,3 +35,10 @@ def open_beneath(root_fd: int, path: bytes, flags: int = FOLDER) -> int:
         if code != errno.EINTR:
             raise OSError(code, os.strerror(code), os.fsdecode(path))
     return int(fd)
+
+
+def rename_at(old_fd: int, old_name: bytes, new_fd: int, new_name: bytes, flags: int) -> None:
+    """`os.rename` with the kernel's `RENAME_*` flags."""
+    if _libc.renameat2(old_fd, old_name, new_fd, new_name, flags):
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code), os.fsdecode(old_name))

@@ -144,4 +144,9 @@ class Views(RepoBase):
         self, role: str, values: Values | None, name: str | None, **options: Any
     ) -> dict[str, Any]:
         policy = str(self.policy_file)
-        return {"policy": policy, "role": role, "values": {**(values or {})}, "name": name} | options
+        return {
+            "policy": policy,
+            "role": role,
+            "values": {**(values or {})},
+            "name": name,
+        } | options

@@ -107,7 +107,7 @@ def _start_daemon(tree: Tree) -> None:
     import subprocess
 
     # -P: agents write the tree, so nothing may be imported from the current folder.
-    command = [sys.executable, "-P", "-X", "utf8", "-m", "repofs.daemon", tree.root, tree.git_dir]
+    command = [sys.executable, "-P", "-X", "utf8", "-m", "repofs.daemon", *map(str, tree)]
     with open(tree.state / "daemon.log", "ab") as log:
         report = subprocess.run(
             command,

@@ -1,0 +1,236 @@
+"""What all handlers share: the nodes that the kernel knows, and the one way into the tree."""
+
+import errno
+import os
+import stat
+from itertools import count
+from typing import NamedTuple
+
+import pyfuse3
+from pyfuse3 import EntryAttributes, FUSEError
+
+from repofs.fs.entry import IS_ROOT, Entry
+from repofs.fs.gate import Gate
+from repofs.fs.handle import Handles
+from repofs.fs.kernel import Kernel
+from repofs.fs.mirror import Mirror, stale
+from repofs.fs.node import Node, VirtualNode
+from repofs.fs.retry import in_thread
+from repofs.fs.special import SpecialFile
+from repofs.fs.view import View
+from repofs.fs.watcher import Watcher
+from repofs.history.changes import Changes
+from repofs.policy import Level, Place
+from repofs.tree import made_by_agent
+
+# An inode number is the disk's, with the view's slot below it: it stays the same when the kernel
+# forgets the file and asks again.
+SLOT_BITS = 10
+FIRST_VIEW_SLOT = 2
+_SHARED_SLOT = 1
+_ID_MASK = (1 << 62) - 1
+_ID_STEP = 1 << 42
+_PIDS_KEPT = 4096
+HIDDEN, READ, APPEND, WRITE = Level.HIDDEN, Level.READ, Level.APPEND, Level.WRITE
+
+
+class Spot(NamedTuple):
+    """A name that a view is about to change, with an open descriptor for its folder."""
+
+    folder: Node
+    parent: Entry
+    fd: int
+    name: bytes
+    place: Place
+    info: os.stat_result | None  # what is there now
+
+    @property
+    def path(self) -> bytes:
+        return self.parent.below(self.name)
+
+    @property
+    def shown(self) -> str:
+        return self.folder.view.shown_path(self.parent.volume, self.path)
+
+    def level_of(self, info: os.stat_result) -> Level:
+        return self.place.folder if stat.S_ISDIR(info.st_mode) else self.place.file
+
+    def __enter__(self) -> "Spot":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self.fd)
+
+
+def by_descriptor(fd: int, name: bytes = b"") -> bytes:
+    """A path for calls that take no descriptor. It leads to that very file or folder."""
+    return b"/proc/self/fd/%d/%s" % (fd, name) if name else b"/proc/self/fd/%d" % fd
+
+
+def is_operators_git(folder: Entry, fd: int, name: bytes) -> bool:
+    return (
+        name == b".git"
+        and folder.volume.governed
+        and not made_by_agent(os.fsdecode(by_descriptor(fd, name)))
+    )
+
+
+def check_mode(info: os.stat_result, owner_bits: int) -> None:
+    if IS_ROOT and info.st_mode & owner_bits != owner_bits:
+        raise FUSEError(errno.EACCES)
+
+
+class Core:
+    def __init__(self, changes: Changes) -> None:
+        self.kernel = Kernel()
+        self.handles = Handles(self.kernel)
+        self.mirror = Mirror(self.kernel, self.handles)
+        self.watcher = Watcher(self.mirror, self.kernel)
+        self.gate = Gate()
+        self.changes = changes
+        self.nodes: dict[int, Node] = {}
+        self.views: dict[bytes, View] = {}
+        self._virtual_ids = count(1 << SLOT_BITS, 1 << SLOT_BITS)
+        # A shared node is looked up anew for each use, which tells us whose thread is calling.
+        self._callers: dict[int, View] = {}
+
+    def node(self, id: int) -> Node:
+        node = self.nodes.get(id)
+        if node is None:
+            raise FUSEError(errno.EACCES if id == pyfuse3.ROOT_INODE else errno.ESTALE)
+        if not (node.view.live or node.shared):
+            raise stale()
+        return node
+
+    def caller(self, node: Node, pid: int) -> View:
+        """Whom to name for a request. On a shared node this decides no right: all have `write`."""
+        if not node.shared:
+            return node.view
+        view = self._callers.get(pid, node.view)
+        if not view.live:
+            raise stale()
+        return view
+
+    def virtual(
+        self, view: View, path: str, file: SpecialFile | None = None, listed: bool = True
+    ) -> VirtualNode:
+        node = VirtualNode(next(self._virtual_ids), view, path, file, listed)
+        node.extras = view.extras.setdefault(os.fsencode(path), {}) if file is None else None
+        return node
+
+    def node_for(self, view: View, entry: Entry, place: Place) -> Node:
+        """This view's node for a visible entry."""
+        node = entry.nodes.get(view)
+        if node is not None:
+            return node
+        level = place.folder if entry.is_folder else place.file
+        shared = place.common and level is WRITE and not entry.is_folder
+        if shared or entry.twins:
+            others = (other for name in entry.twins or (entry,) for other in name.nodes.values())
+            alike = (other for other in others if (other.level, other.shared) == (level, shared))
+            node = next((other for other in alike if shared or other.view is view), None)
+        if node is None:
+            id = (entry.number << SLOT_BITS | (_SHARED_SLOT if shared else view.slot)) & _ID_MASK
+            while id in self.nodes or id == pyfuse3.ROOT_INODE:
+                id += _ID_STEP
+            node = self.nodes[id] = Node(id, view, entry, place, level)
+            node.shared = shared
+            if entry.is_folder:
+                node.extras = view.extras_in(entry)
+        elif node.view is not view:
+            node.peers = True
+        entry.nodes[view] = node
+        return node
+
+    def introduce(self, node: Node, view: View, info: os.stat_result, pid: int) -> EntryAttributes:
+        """The reply that gives the kernel one more reference to a node."""
+        attributes = self.attributes(node, info)
+        node.lookups += 1
+        if node.shared:
+            attributes.entry_timeout = 0
+            if len(self._callers) > _PIDS_KEPT:
+                del self._callers[next(iter(self._callers))]
+            self._callers[pid] = view
+        return attributes
+
+    def attributes(self, node: Node, info: os.stat_result) -> EntryAttributes:
+        assert node.entry is not None
+        attributes = self.mirror.describe(node.entry, info)
+        attributes.st_ino = node.id
+        node.cached = True
+        node.size = info.st_size
+        return attributes
+
+    def forget(self, references: list[tuple[int, int]]) -> None:
+        for id, times in references:
+            node = self.nodes.get(id)
+            if node is not None:
+                node.lookups -= times
+                if node.lookups <= 0:
+                    self.drop(node)
+
+    def drop(self, node: Node) -> None:
+        del self.nodes[node.id]
+        if (entry := node.entry) is not None:
+            self.mirror.cut(node)
+            for name in list(entry.twins or (entry,)):
+                self.mirror.prune(name)
+
+    def reach(self, folder_id: int, name: bytes, operation: str) -> Spot:
+        """Every change to a name starts here. No symlink is followed on the way to its folder."""
+        folder = self.node(folder_id)
+        parent, text = folder.entry, os.fsdecode(name)
+        if parent is None:
+            if isinstance(folder, VirtualNode):
+                raise folder.view.deny(operation, f"{folder.path}/{text}")
+            raise stale()
+        if self.gate.pauses and parent.volume.recorded:
+            self.gate.check(os.fsdecode(parent.below(name)))
+        fd, folder_info = self.mirror.open(parent)
+        try:
+            check_mode(folder_info, 0o300)
+            # Asking first is quicker than catching the error, and most new names are missing.
+            there = os.access(name, os.F_OK, dir_fd=fd, follow_symlinks=False)
+            info = os.lstat(name, dir_fd=fd) if there else None
+            spot = Spot(folder, parent, fd, name, folder.place.child(text), info)
+            if there and is_operators_git(parent, fd, name):
+                raise folder.view.deny(operation, spot.shown)
+        except BaseException:
+            os.close(fd)
+            raise
+        return spot
+
+    def before_change(self, view: View, spot: Spot, how: str) -> None:
+        """Let history keep what the file holds, before this agent changes it."""
+        if spot.parent.volume.recorded and not spot.place.scratch:
+            self.keep(view, spot.path, spot.fd, spot.name, how)
+
+    def before_modifying(self, view: View, node: Node, entry: Entry) -> None:
+        if not entry.volume.recorded or entry.parent is None:
+            return
+        if self.gate.pauses:
+            self.gate.check(os.fsdecode(entry.path))
+        if not node.place.scratch and not entry.is_folder:
+            fd, _ = self.mirror.open(entry.parent)
+            try:
+                self.keep(view, entry.path, fd, entry.name, "modify")
+            finally:
+                os.close(fd)
+
+    def keep(self, view: View, path: bytes, fd: int, name: bytes, how: str) -> None:
+        slow = self.changes.before(view.agent, os.fsdecode(path), fd, name, how)  # type: ignore[arg-type]
+        if slow is not None:
+            raise in_thread(slow, view.threads)
+
+    def after_change(self, view: View, entry: Entry, place: Place) -> None:
+        """Let history tell this agent's change from whatever is done to the file next."""
+        if (
+            entry.volume.recorded
+            and entry.parent
+            and not (place.scratch or entry.gone or entry.is_folder)
+        ):
+            fd, _ = self.mirror.open(entry.parent)
+            try:
+                self.changes.after(view.agent, os.fsdecode(entry.path), fd, entry.name)
+            finally:
+                os.close(fd)

@@ -1,0 +1,194 @@
+"""Opening, reading and writing files."""
+
+import errno
+import os
+import stat
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+
+import trio
+from pyfuse3 import FileInfo, FUSEError, RequestContext
+
+from repofs.errors import Refusal
+from repofs.fs.core import APPEND, WRITE, Core, by_descriptor, check_mode
+from repofs.fs.entry import Entry
+from repofs.fs.handle import FileHandle
+from repofs.fs.lookup import Retries
+from repofs.fs.mirror import stale
+from repofs.fs.node import Node, VirtualNode
+from repofs.fs.retry import Retry, in_thread
+from repofs.fs.special_files import SpecialFiles
+from repofs.fs.view import View
+
+SET_ID = stat.S_ISUID | stat.S_ISGID
+_MODE_BITS = {os.O_RDONLY: 0o400, os.O_WRONLY: 0o200, os.O_RDWR: 0o600, os.O_ACCMODE: 0o600}
+_EXECUTING = 0x20  # the kernel's own open, for execve
+# A file changed this recently could change again with no change to its timestamp.
+_RACY_NS = 20_000_000
+
+
+class Files:
+    def __init__(self, core: Core, retries: Retries, special: SpecialFiles) -> None:
+        self._core = core
+        self._retries = retries
+        self._special = special
+        self._files = core.handles.files
+
+    def open(self, id: int, flags: int, context: RequestContext) -> FileInfo:
+        node, pid = self._core.node(id), context.pid
+        if isinstance(node, VirtualNode):
+            return self._special.open(node, flags, pid)
+        view = self._core.caller(node, pid)
+        try:
+            opened = self.open_node(node, view, flags, pid)
+        except FUSEError as error:
+            if error.errno == errno.ESTALE:
+                self._retries.note(self._retries.opening, pid)
+            raise
+        if pid in self._retries.opening:
+            self._retries.finish_open(pid)
+        return opened
+
+    def open_node(self, node: Node, view: View, flags: int, pid: int) -> FileInfo:
+        core, entry = self._core, node.entry
+        core.handles.check_room(view)
+        changing = flags & (os.O_ACCMODE | os.O_TRUNC)
+        if entry is not None:
+            if not entry.volume.governed:
+                self._prepare_graft(view, entry, pid)
+            if changing:
+                self._check_may_change(node, view, entry, flags)
+                core.before_modifying(view, node, entry)
+        try:
+            entry, fd, info = self._open_on_disk(node, flags, pid)
+        except BlockingIOError:  # the committer holds a lease on it for an instant
+            raise Retry(partial(trio.sleep, 0.001)) from None
+        try:
+            check_mode(info, 0 if flags & _EXECUTING else _MODE_BITS[flags & os.O_ACCMODE])
+            if changing and info.st_mode & SET_ID:
+                os.fchmod(fd, stat.S_IMODE(info.st_mode) & ~SET_ID)
+            if flags & os.O_TRUNC and node.level is WRITE:
+                os.truncate(by_descriptor(fd), 0)
+                node.size = 0
+                core.mirror.touched(entry, by=node, content=True)
+                view.record("truncate", entry.volume, entry.path)
+        except BaseException:
+            os.close(fd)
+            raise
+        if view.log_reads and flags & os.O_ACCMODE != os.O_WRONLY:
+            view.record_read(entry, "open")
+        unchanged = node.pages == info.st_ctime_ns
+        if not unchanged:
+            node.pages = info.st_ctime_ns if time.time_ns() - info.st_ctime_ns > _RACY_NS else None
+            if info.st_size != node.size and not flags & os.O_TRUNC:
+                core.mirror.touched(entry)  # changed on disk, and inotify has yet to say so
+        return self.register(FileHandle(fd, flags, node, view, entry), unchanged)
+
+    def register(self, handle: FileHandle, keep_cache: bool) -> FileInfo:
+        node = handle.node
+        # Past the page cache a write arrives whole, and with no request for its security label.
+        # A descriptor that can read too may be mapped, which needs the cache.
+        direct = handle.writable and (
+            handle.flags & os.O_ACCMODE == os.O_WRONLY or node.level is APPEND
+        )
+        number = self._core.handles.add(handle)
+        return FileInfo(number, direct, keep_cache)
+
+    def _prepare_graft(self, view: View, entry: Entry, pid: int) -> None:
+        graft = view.grafts.get(entry.volume)
+        hook = graft.before_open if graft else None
+        if hook and (work := hook(os.fsdecode(entry.path), pid)):
+            raise Retry(partial(self._then_catch_up, work))
+
+    async def _then_catch_up(self, work: Awaitable[None]) -> None:
+        await work
+        self._core.watcher.catch_up()
+
+    def _check_may_change(self, node: Node, view: View, entry: Entry, flags: int) -> None:
+        if node.level is WRITE:
+            return
+        if node.level is not APPEND or (
+            flags & os.O_TRUNC and self._core.mirror.stat(entry).st_size
+        ):
+            raise view.deny("write", view.shown_path(entry.volume, entry.path))
+
+    def _open_on_disk(self, node: Node, flags: int, pid: int) -> tuple[Entry, int, os.stat_result]:
+        # O_NONBLOCK: the name may have become a FIFO.
+        mode = flags & (os.O_ACCMODE | os.O_SYNC) | os.O_NONBLOCK
+        while (entry := node.entry) is not None:
+            with suppress(FUSEError):
+                return entry, *self._core.mirror.open(entry, mode)
+        # No name leads here any more: reopen it for /proc/self/fd, or for a second attempt.
+        source = self._retries.pinned(pid, node)
+        if source is None and node.handles and (node.last is not None or node.shared):
+            source = node.handles[0].entry, node.handles[0].fd
+        if source is None or not all(handle.readable for handle in node.handles):
+            raise stale()
+        entry, fd = source
+        info = os.fstat(fd)
+        if flags & (os.O_ACCMODE | os.O_TRUNC) and (node.level is not WRITE or info.st_nlink):
+            raise stale()  # it has moved, and may be someone else's now
+        return entry, os.open(by_descriptor(fd), mode), info
+
+    def read(self, number: int, offset: int, size: int) -> bytes:
+        handle = self._files.get(number)
+        if handle is None:
+            return self._special.read(number, offset, size)
+        if not handle.readable:
+            raise stale()
+        return os.pread(handle.fd, size, offset)
+
+    def write(self, number: int, offset: int, data: bytes) -> int:
+        handle = self._files.get(number)
+        if handle is None:
+            return self._special.write(number, offset, data)
+        node, entry = handle.node, handle.entry
+        self.check_writable(handle, "write")
+        # The kernel's idea of the end may be old. What it sends from below that end comes from
+        # a mapping, not from an append.
+        appending = handle.flags & os.O_APPEND and (
+            handle.flags & os.O_WRONLY or offset >= node.size
+        )
+        if node.level is APPEND and not appending:
+            if offset != os.fstat(handle.fd).st_size:
+                raise handle.view.deny("write", os.fsdecode(entry.path))
+            appending = True
+        written = os.pwritev(handle.fd, (data,), offset, os.RWF_APPEND if appending else 0)
+        node.size = max(node.size, offset + written)
+        self._core.mirror.touched(entry, by=node, content=True)
+        if not handle.logged:
+            handle.logged = True
+            handle.view.record("write", entry.volume, entry.path)
+        return written
+
+    def check_writable(self, handle: FileHandle, operation: str) -> None:
+        entry = handle.entry
+        if self._core.gate.pauses and entry.volume.recorded:
+            self._core.gate.check(os.fsdecode(entry.path), already_open=True)
+        if not handle.writable:
+            reason = "the file was moved, rolled back or taken from you after you opened it"
+            refusal = Refusal(errno.EACCES, reason, "Open it again by name.")
+            raise handle.view.refuse(operation, os.fsdecode(handle.opened_as), refusal)
+
+    def flush(self, number: int) -> None:
+        if number not in self._files:
+            self._special.flush(number)
+
+    def fsync(self, number: int, data_only: bool) -> None:
+        handle = self._files.get(number)
+        if handle is None:
+            return self._special.fsync(number)
+        sync = partial(os.fdatasync if data_only else os.fsync, handle.fd)
+        raise in_thread(sync, handle.view.threads, then_done=True)
+
+    def release(self, number: int) -> None:
+        if number not in self._files:
+            return self._special.release(number)
+        handle = self._core.handles.close(number)
+        entry = handle.entry
+        if handle.writable:
+            self._core.after_change(handle.view, entry, handle.node.place)
+        if not entry.nodes:
+            self._core.mirror.prune(entry)

@@ -1,0 +1,100 @@
+"""Tells the kernel which of its caches are out of date."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
+
+import pyfuse3
+import trio
+
+from repofs.fs.node import Node
+
+# A notice can be stuck behind a lock that the kernel holds for the very request that waits on it.
+_PATIENCE_SECONDS = 0.5
+
+Notice = Callable[[], None]
+_invalidate_inode: Any = pyfuse3.invalidate_inode
+_invalidate_entry: Any = pyfuse3.invalidate_entry
+
+
+class Kernel:
+    def __init__(self) -> None:
+        self.unsettled = False
+        self._urgent: list[tuple[int, Notice]] = []
+        self._unborn: list[Node] = []
+        self._locked: Counter[int] = Counter()
+        self._later: SimpleQueue[Notice] = SimpleQueue()
+        self._threads = trio.CapacityLimiter(256)
+        Thread(target=self._deliver_forever, daemon=True, name="notices").start()
+
+    def drop_attributes(self, node: Node) -> None:
+        node.cached = False
+        try:
+            _invalidate_inode(node.id, True)  # never blocks
+        except OSError:
+            # Either forgotten, or our reply to its lookup is still on its way to becoming an inode.
+            self._unborn.append(node)
+            self.unsettled = True
+
+    def drop_pages(self, node: Node) -> None:
+        self._urgent.append((0, partial(_invalidate_inode, node.id)))
+        self.unsettled = True
+
+    def drop_name(self, folder: int, name: bytes, urgent: bool) -> None:
+        """`urgent` is for a name that would give a wrong answer meanwhile, not just `ESTALE`."""
+        notice = partial(_invalidate_entry, folder, name)
+        if urgent:
+            self._urgent.append((folder, notice))
+            self.unsettled = True
+        else:
+            self._later.put(notice)
+
+    @contextmanager
+    def locking(self, folders: tuple[int, ...]) -> Iterator[None]:
+        """Marks folders that the kernel keeps locked for a request that is waiting."""
+        self._locked += Counter(folders)
+        try:
+            yield
+        finally:
+            self._locked -= Counter(folders)
+
+    async def settle(self) -> None:
+        """Wait until what was asked for so far has taken effect."""
+        urgent, unborn = self._urgent, self._unborn
+        self._urgent, self._unborn, self.unsettled = [], [], False
+        ready = []
+        for folder, notice in urgent:
+            if folder in self._locked:  # waiting for each other would never end
+                self._later.put(notice)
+            else:
+                ready.append(notice)
+        if ready:
+            with trio.move_on_after(_PATIENCE_SECONDS):
+                await trio.to_thread.run_sync(
+                    _deliver, *ready, abandon_on_cancel=True, limiter=self._threads
+                )
+        with trio.move_on_after(_PATIENCE_SECONDS):
+            while unborn := [node for node in unborn if node.lookups and not _reached(node)]:
+                await trio.sleep(0.0005)
+
+    def _deliver_forever(self) -> None:
+        while True:
+            _deliver(self._later.get())
+
+
+def _reached(node: Node) -> bool:
+    try:
+        _invalidate_inode(node.id, True)
+    except OSError:
+        return False
+    return True
+
+
+def _deliver(*notices: Notice) -> None:
+    for notice in notices:
+        with suppress(OSError):  # the kernel had already let it go
+            notice()
