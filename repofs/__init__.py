@@ -6,23 +6,29 @@ from typing import TYPE_CHECKING, Any
 from repofs.errors import PolicyError, Refusal, RepofsError, UsageError
 
 if TYPE_CHECKING:
+    from repofs.api.doctor import doctor
     from repofs.api.repo import Repo
     from repofs.api.running import Job, RunningAgent, RunResult
+    from repofs.audit.records import Record
 
 __all__ = [
     "Job",
     "PolicyError",
+    "Record",
     "Refusal",
     "Repo",
     "RepofsError",
     "RunResult",
     "RunningAgent",
     "UsageError",
+    "doctor",
 ]
 
 # Loaded on first use, so that a command pays only for the modules it needs.
 _HOMES = {
     **dict.fromkeys(("Job", "RunningAgent", "RunResult"), "repofs.api.running"),
+    "doctor": "repofs.api.doctor",
+    "Record": "repofs.audit.records",
     "Repo": "repofs.api.repo",
 }
 

@@ -1,0 +1,1 @@
+"""What a policy allows before a run, and what happened after it."""
