@@ -8,6 +8,7 @@ from typing import NamedTuple
 from repofs.document import rules
 from repofs.document.changes import Change, diff
 from repofs.document.document import Document, Reservation
+from repofs.document.meter import Meter
 from repofs.document.rules import Cap
 from repofs.document.store import VERSIONS_PER_FILE
 from repofs.errors import Refusal
@@ -30,6 +31,7 @@ class Author:
         self.name = name
         self.cap = cap
         self.may_edit = may_edit
+        self.meter = Meter()
         self._by_process: OrderedDict[Hashable, Reading] = OrderedDict()
         self._appended: deque[Reading] = deque(maxlen=READINGS_KEPT)
         # An agent outlives its views, so what it read in an earlier one still counts.
@@ -60,14 +62,19 @@ class Author:
             numbers = [one.number for one in self.readings if not one.merged]
             self.document.store.note_read(self.name, numbers)
 
-    def saved(self, draft: str, process: Hashable) -> Reading:
-        """Its next draft will start from this one, whatever was merged into the version."""
-        reading = Reading(self.document.version.number, draft, draft != self.document.text)
+    def rewrite(
+        self, reservation: Reservation, changes: Sequence[Change], draft: str, process: Hashable
+    ) -> Reading:
+        """Land a judged draft. The next one starts from it, whatever was merged into it."""
+        version = self.document.commit(reservation, changes, "edit")
+        reading = Reading(version.number, draft, draft != version.text)
         self.saw(reading, process)
         return reading
 
-    def appended(self, text: str) -> None:
-        self._appended.append(Reading(self.document.version.number, text))
+    def append(self, reservation: Reservation, change: Change) -> int:
+        number = self.document.commit(reservation, [change], "append").number
+        self._appended.append(Reading(number, change.text))
+        return number
 
     def base(self, process: Hashable) -> Reading | None:
         """What this process read last, else what the agent did; None if neither ever read."""

@@ -17,6 +17,7 @@ _TO_SPACE = re.compile(r"\S*")
 # conflict, but never the other way round.
 _MAX_LINES = 20_000
 _MAX_CHARACTERS_BY_WORD = 64_000
+_MAX_WORDS = 24_000
 
 
 class Change(NamedTuple):
@@ -125,6 +126,8 @@ def _changed_lines(old: str, new: str) -> Iterator[tuple[int, int, str]]:
 
 def _changed_words(old: str, new: str) -> list[Change]:
     a, b = _WORD.findall(old), _WORD.findall(new)
+    if len(a) + len(b) > _MAX_WORDS:
+        return [_changed_span(old, new)]
     at = [*accumulate(map(len, a), initial=0)]
     changes: list[Change] = []
     i = j = 0

@@ -145,7 +145,9 @@ class Document:
         mine.counted = Counted(result, count)
         return result
 
-    def commit(self, reservation: Reservation, changes: Sequence[Change], operation: str) -> None:
+    def commit(
+        self, reservation: Reservation, changes: Sequence[Change], operation: str
+    ) -> Version:
         """Judge `changes` to the current text and make them the next version."""
         if apply(self.text, changes) != self.text:
             result = self._check(reservation, changes, reservation.expires > time.monotonic())
@@ -153,8 +155,17 @@ class Document:
             self._counts[reservation.cap.encoding] = reservation.counted
             self.reservations.discard(reservation)
             self._install(reservation.agent, operation, changes, result, reservation.cap)
-        reservation.changes, reservation.room, reservation.expires = (), 0, 0
-        reservation.first_made = 0
+        reservation.changes, reservation.room = (), 0
+        reservation.expires = reservation.first_made = 0
+        if reservation.anchor is not None:
+            reservation.anchor += sum(change.growth for change in changes)
+            self.reservations.add(reservation)
+        version = self.version
+        # The change has landed, whatever becomes of an operator's write that it displaced.
+        with suppress(Refusal, OSError):
+            if self.disk.displaced and self.disk.displaced[-1].suspect:
+                self.refresh()
+        return version
 
     def _install(
         self, agent: str, operation: str, changes: Sequence[Change], text: str, cap: Cap | None

@@ -42,8 +42,7 @@ def read(author: Author, version: int | None = None) -> Json:
 
 def append(author: Author, text: str) -> Json:
     change = rules.paragraph(author.current().text, text)
-    author.document.commit(author.reservation(), [change], "append")
-    author.appended(change.text)
+    author.append(author.reservation(), change)
     return _state(author)
 
 
@@ -109,4 +108,5 @@ def answer(author: Author, request: str, arguments: Json) -> Json:
     if arguments.keys() != types.keys() or any(type(arguments[k]) not in types[k] for k in types):
         wanted = ", ".join(f"{name} ({kinds[0].__name__})" for name, kinds in types.items())
         raise UsageError(f"`{request}` takes {wanted}")
-    return handler(author, **arguments)
+    with author.meter.charging():
+        return handler(author, **arguments)

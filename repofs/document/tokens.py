@@ -23,8 +23,8 @@ _PIECES = (
     r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
 )
 # No tiktoken encoding has a token that spans such a place, so the two sides count separately.
-_SEAM = re.compile(r"[A-Za-z0-9](?=[ \r\n])")
-_SEAM_SEARCH = 200
+_SEAM = re.compile(r"[^\W_](?=[ \r\n.,\u3002\uff0c])")
+_SEAM_SEARCHES = (50, 2000)
 _DOWNLOAD_WAIT_SECONDS = 2
 
 
@@ -38,7 +38,8 @@ def count(text: str, encoding: str = BUNDLED, like: Counted | None = None) -> in
     if like is None:
         return _encode(text, encoding)
     head, tail = shared_ends(like.text, text)
-    before = _SEAM.search(text, max(0, head - _SEAM_SEARCH), head)
+    seams = (_SEAM.search(text, max(0, head - reach), head) for reach in _SEAM_SEARCHES)
+    before = next(filter(None, seams), None)
     after = _SEAM.search(text, len(text) - tail)
     start = before.end() if before else 0
     rest = len(text) - after.end() if after else 0

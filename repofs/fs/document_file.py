@@ -71,9 +71,9 @@ class DocumentFile(SpecialFile):
         rules.check_bytes(len(content), len(author.document.content), author.cap)
         last_read, draft = author.base(process), to_text(content)
         try:
-            changes = author.judge(last_read or current, draft, blind=last_read is None)
-            author.document.commit(author.reservation(), changes, "edit")
+            with author.meter.charging():
+                changes = author.judge(last_read or current, draft, blind=last_read is None)
+                author.rewrite(author.reservation(), changes, draft, process)
         except Refusal as refusal:
             raise author.keeping(refusal, draft) from None
-        author.saved(draft, process)
         self.saved(process, len(content))

@@ -117,7 +117,7 @@ class Draft(Snapshot):
                 rewrite[offset : offset + len(data)] = data
             self._unsaved = self._written = True
             self._flushed = self._judged = False
-        with self._voiding():
+        with self._voiding(), self._author.meter.charging():
             self._document.refresh()
             if len(data) % _BUFFER_UNIT == 0:
                 self._reserve_unfinished()
@@ -131,8 +131,6 @@ class Draft(Snapshot):
             if self._rewrite is None and size == self.size:
                 return
             rewrite = self._start_rewrite()
-            if size > len(rewrite) and not self._written and size <= self._author.cap.max_bytes:
-                return  # sets the length ahead of writing: the writes will do that
             self._check_no_hole(size)
             self._unsaved |= size < len(rewrite)
             self._judged = self._flushed = False
@@ -141,7 +139,8 @@ class Draft(Snapshot):
                 self._written = False
             elif self._written:
                 self._document.refresh()
-                self._reserve_rewrite(size)
+                with self._author.meter.charging():
+                    self._reserve_rewrite(size)
 
     def _start_rewrite(self) -> bytearray:
         if self._rewrite is None:
@@ -274,20 +273,21 @@ class Draft(Snapshot):
         else:
             if not self._judged:
                 self._reservation.expires = 0
-            self._document.commit(self._reservation, self._judge_finished(), "edit")
-            self._base, self._blind = self._author.saved(self._text(), self.process), False
+            changes = self._judge_finished()
+            self._base = self._author.rewrite(
+                self._reservation, changes, self._text(), self.process
+            )
+            self._blind = False
             self._file.saved(self.process, len(self._rewrite))
         self._unsaved = self._written = self._judged = False
 
     def _land_addition(self) -> None:
         self._document.refresh()
         (change,) = self._as_addition()
-        self._document.commit(self._reservation, [change], "append")
-        self._author.appended(change.text)
-        self._reservation.anchor = change.start + len(change.text)
-        self._document.reservations.add(self._reservation)
+        self._reservation.anchor = change.start
+        number = self._author.append(self._reservation, change)
         self._content += self._addition
-        self._reading = Reading(self._document.version.number, to_text(self._content), True)
+        self._reading = Reading(number, to_text(self._content), merged=True)
         self._base, self._blind = self._reading, False
         self._addition = bytearray()
 

@@ -1,4 +1,5 @@
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -37,7 +38,7 @@ def test_a_diff_always_rebuilds_the_new_text():
         old, new = "".join(old), "".join(new)
         changes = diff(old, new)
         assert apply(old, changes) == new
-        assert all(a.end <= b.start for a, b in zip(changes, changes[1:], strict=False))
+        assert all(a.end <= b.start for a, b in pairwise(changes))
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 import errno
+from types import SimpleNamespace
 
 import pytest
 
 from repofs.document import rules
 from repofs.document.changes import apply, diff
+from repofs.document.meter import Meter
 from repofs.document.rules import Cap
 from repofs.errors import Refusal
 
@@ -81,3 +83,21 @@ def test_a_short_request_for_a_huge_result_is_refused_unbuilt():
     with pytest.raises(Refusal) as refused:
         rules.replacements("a" * 60_000, "a", "b" * 1_000_000, True, CAP)
     assert refused.value.errno == errno.EFBIG
+
+
+def test_costly_saves_use_up_an_agents_share_and_ordinary_ones_never_do(monkeypatch):
+    clock = SimpleNamespace(now=1000.0)
+    clock.monotonic = clock.thread_time = lambda: clock.now
+    monkeypatch.setattr("repofs.document.meter.time", clock)
+    meter = Meter()
+
+    def save(times, seconds):
+        for _ in range(times):
+            with meter.charging():
+                clock.now += seconds
+
+    save(10_000, 0.002)
+    with pytest.raises(Refusal, match="costly"):
+        save(30, 0.1)
+    clock.now += 2
+    save(1, 0.1)

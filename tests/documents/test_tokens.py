@@ -14,7 +14,21 @@ from repofs.errors import Refusal
 VOCABULARY = files("repofs.document") / "data" / "cl100k_base.tiktoken.gz"
 PIECES = [
     *("the", "Information", "it's", "'", "12345", " ", " ", "   ", "\n", "\n\n", "\r\n", "\t"),
-    *(".", "/", "- ", "共享", "文档", "👩‍👩‍👧", "<|endoftext|>", "é", "\udcff"),
+    *(
+        ".",
+        "/",
+        "- ",
+        "共享",
+        "\u3002",
+        ",",
+        "\u0301",
+        "\u00b2",
+        "文档",
+        "👩‍👩‍👧",
+        "<|endoftext|>",
+        "é",
+        "\udcff",
+    ),
 ]
 
 
