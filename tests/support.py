@@ -3,6 +3,9 @@
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
+
+import pytest
 
 
 def git(root, *words):
@@ -30,3 +33,10 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.005)
     return result
+
+
+@contextmanager
+def fails_with(*codes):
+    with pytest.raises(OSError) as caught:
+        yield
+    assert caught.value.errno in codes, caught.value
