@@ -42,8 +42,8 @@ class Agent:
         if not is_name(self.name):
             raise UsageError(f"`{self.name}` cannot name an agent; {NAME_RULE}")
         given = {key: [tuple(value) for value in own] for key, own in self.values.items()}
-        filled = clauses(role.lists, {**role.bindings(role.parameters), **given})
-        self.clauses = list(islice(filled, MAX_CLAUSES + 1))
+        self.bindings = {**role.bindings(role.parameters), **given}
+        self.clauses = list(islice(clauses(role.lists, self.bindings), MAX_CLAUSES + 1))
         if len(self.clauses) > MAX_CLAUSES:
             raise UsageError(
                 f"{self.name} would have over {MAX_CLAUSES} patterns; give fewer values"
@@ -77,7 +77,7 @@ class Agent:
     @cached_property
     def write_folders(self) -> tuple[str, ...]:
         """The folders that a `write` grant names literally, for launch to create."""
-        grants = [c for c in self.clauses if c.rule.kind == "write" and not c.rule.is_exception]
+        grants = self.root.matcher.write_grants
         paths = dict.fromkeys(literal_path(grant.segments) for grant in grants if not grant.files)
         return tuple(path for path in paths if path and self.place(path).may_make_folder)
 

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import groupby, takewhile
 from string import ascii_lowercase, digits
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -18,11 +18,11 @@ _READABLE = "x" + ascii_lowercase + digits  # preferred in witnesses, in this or
 class TooCostly(RepofsError):
     """A proof ran out of its budget, so the answer is unknown."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            "the patterns are too costly to prove anything about; "
-            "use fewer `*` and `?` within a name, or fewer `**`"
-        )
+    def __init__(
+        self,
+        why: str = "the patterns are too costly; use fewer `*` and `?` in a name, or fewer `**`",
+    ) -> None:
+        super().__init__(why)
 
 
 class CharSet(NamedTuple):
@@ -53,6 +53,7 @@ class Glob:
         self.atoms = atoms
         self.parameters = tuple(atom.name for atom in atoms if isinstance(atom, Parameter))
         self.text = "".join(map(_spell, atoms))
+        self.head, self.tail = _letters(atoms), _letters(atoms[::-1])[::-1]
 
     @cached_property
     def steps(self) -> tuple[str | CharSet | None, ...]:
@@ -121,19 +122,24 @@ def sample(part: Segment) -> str:
     return part if isinstance(part, str) else part.sample
 
 
-@lru_cache(maxsize=1 << 16)
 def overlap(a: Segment, b: Segment) -> bool:
     """Whether one name could match both."""
     if isinstance(a, str):
         return a == b if isinstance(b, str) else b.matches(a)
     if isinstance(b, str):
         return a.matches(b)
-    for direction in (1, -1):
-        for ours, theirs in zip(a.steps[::direction], b.steps[::direction], strict=False):
-            if ours is STAR or theirs is STAR:
-                break
-            if isinstance(ours, str) and isinstance(theirs, str) and ours != theirs:
-                return False
+    return (
+        (a.head.startswith(b.head) or b.head.startswith(a.head))
+        and (a.tail.endswith(b.tail) or b.tail.endswith(a.tail))
+        and _globs_overlap(a, b)
+    )
+
+
+@lru_cache(maxsize=1 << 14)
+def _globs_overlap(a: Glob, b: Glob) -> bool:
+    guesses = (a.sample, b.sample, a.sample + b.sample, b.sample + a.sample)
+    if any(a.matches(name) and b.matches(name) for name in guesses):
+        return True
     return any(a.matches(name) and b.matches(name) for name in _names(frozenset((a, b))))
 
 
@@ -194,6 +200,10 @@ def _alphabet(steps: Iterable[str | CharSet]) -> list[str]:
             edges |= {ord(low), ord(high) + 1}
     others = [chr(edge) for edge in sorted(edges) if 0 < edge <= 0x10FFFF and edge != ord("/")]
     return [*_READABLE, *sorted(others, key=lambda letter: not letter.isprintable())]
+
+
+def _letters(atoms: Iterable[Atom]) -> str:
+    return "".join(map(str, takewhile(lambda atom: isinstance(atom, str), atoms)))
 
 
 def _single_stars(atoms: Iterable[Atom]) -> Iterator[Atom]:

@@ -5,16 +5,15 @@ from repofs.policy.matcher import Matcher, Place
 from repofs.policy.nodes import Node
 from repofs.policy.patterns import Pattern, PatternError, parse_pattern
 from repofs.policy.rules import LIMITS, Rule, RuleList, clauses
-from repofs.policy.search import Track, find_path
+from repofs.policy.search import Track, find_path, focus
 
 MAX_PATTERNS = 20_000
-MAX_EXCEPTIONS = 500
+MAX_EXCEPTIONS = 100  # in one list
 
 
 class ListReader:
     def __init__(self) -> None:
         self._patterns = 0
-        self._exceptions = 0
 
     def patterns(self, node: Node, text: str) -> tuple[Pattern, ...]:
         try:
@@ -32,18 +31,19 @@ class ListReader:
         items = node.items()
         rules = tuple(self._rule(item, kind) for item in items)
         entries = tuple(rule for rule in rules if not rule.is_exception)
-        for item, rule in zip(items, rules, strict=True):
-            if rule.is_exception and not _takes_effect(rule, entries):
-                raise item.error(f"`{rule.text}` excepts nothing, since {_cure(rule, entries)}")
+        if len(rules) - len(entries) > MAX_EXCEPTIONS:
+            raise node.error(f"a list may hold {MAX_EXCEPTIONS} exceptions; join some as !{{a,b}}")
+        if entries != rules:
+            plain = Matcher(clauses([entries], {})).root
+            for item, rule in zip(items, rules, strict=True):
+                if rule.is_exception and not _takes_effect(rule, entries, plain):
+                    raise item.error(f"`{rule.text}` excepts nothing, since {_cure(rule, entries)}")
         return rules
 
     def _rule(self, item: Node, kind: str) -> Rule:
         text = item.text()
         patterns = self.patterns(item, text.removeprefix("!"))
         rule = Rule(kind, text, patterns, item.source, item.line, text.startswith("!"))
-        self._exceptions += rule.is_exception
-        if self._exceptions > MAX_EXCEPTIONS:
-            raise item.error(f"a policy may hold {MAX_EXCEPTIONS} exceptions; join some as {{a,b}}")
         if kind in ("scratch", "shared") and rule.parameters:
             raise item.error(
                 f"`{kind}` is common to all agents and cannot use `{{{rule.parameters[0]}}}`; "
@@ -52,13 +52,13 @@ class ListReader:
         return rule
 
 
-def _takes_effect(exception: Rule, entries: RuleList) -> bool:
-    def differ(a: Place, b: Place) -> bool:
+def _takes_effect(exception: Rule, entries: RuleList, plain: Place) -> bool:
+    def differ(a: Place, b: Place, _: Place) -> bool:
         return (a.file_kinds, a.folder_kinds) != (b.file_kinds, b.folder_kinds)
 
-    plain, excepted = (Matcher(clauses([own], {})).root for own in (entries, (*entries, exception)))
+    excepted = Matcher(clauses([(*entries, exception)], {})).root
     try:
-        tracks = [Track(plain, frozenset({exception.kind})), Track(excepted)]
+        tracks = [Track(plain, frozenset({exception.kind})), Track(excepted), focus(exception, {})]
         return find_path(tracks, differ) is not None
     except TooCostly:
         return True

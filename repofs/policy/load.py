@@ -1,7 +1,6 @@
 """The package's only I/O: reads a policy file, and the facts about a tree that built-ins need."""
 
 import os
-import stat
 import subprocess
 from collections.abc import Iterable
 from functools import lru_cache
@@ -37,28 +36,34 @@ _parse = lru_cache(maxsize=16)(parse_policy)
 
 def load_policy(file: Path, tree: Tree) -> Policy:
     """The policy in `file` as it applies to `tree`; the same object while nothing has changed."""
-    own = _inside(tree, [str(file)])
-    source = own[0] if own else str(file)
+    facts = tree_facts(file, tree)
+    source = (*facts.policy_files, str(file))[0]
+    if os.path.exists(file) and not os.path.isfile(file):  # the daemon must not wait on a pipe
+        raise PolicyError(f"{source} is not a regular file; save the policy in one")
+    return _parse(read_policy(file, source), source, facts)
+
+
+def tree_facts(policy_file: Path, tree: Tree) -> TreeFacts:
     git = _read_git_facts(tree)
     links = [path for name in GUARDED if os.path.islink(path := f"{tree.root}/{name}")]
-    facts = TreeFacts(
+    return TreeFacts(
         git_folders=_inside(tree, [str(tree.git_dir)]) + tuple(f"{p}/.git" for p in git.submodules),
-        policy_files=own,
+        policy_files=_inside(tree, [str(policy_file)]),
         obeyed=tuple(p for p in _inside(tree, git.obeyed + links) if not p.startswith(".git/")),
     )
-    return _parse(_read(file, source), source, facts)
 
 
-def _read(file: Path, source: str) -> str:
+def read_policy(file: Path, source: str) -> str:
     try:
-        if not stat.S_ISREG(os.stat(file).st_mode):
-            raise PolicyError(f"{source} is not a regular file; save the policy in one")
         with open(file, "rb") as stream:
-            content = stream.read(MAX_POLICY_BYTES + 1)
+            return decode_policy(stream.read(MAX_POLICY_BYTES + 1), source)
     except FileNotFoundError:
         raise PolicyError(f"there is no policy at {file}; `repofs init` writes one") from None
     except OSError as error:
         raise PolicyError(f"cannot read the policy {file}: {error.strerror}") from None
+
+
+def decode_policy(content: bytes, source: str) -> str:
     if len(content) > MAX_POLICY_BYTES:
         raise too_large(source)
     try:
@@ -109,14 +114,25 @@ def _read_git_facts(tree: Tree) -> _GitFacts:
     return _git_facts[tree]
 
 
-def _git_config(tree: Tree, *words: str) -> list[str]:
-    done = subprocess.run(
-        ["git", f"--git-dir={tree.git_dir}", "config", "-z", *words],
+def path_outside(root: Path) -> str:
+    """The search path less what agents could write, such as a virtualenv in the tree."""
+    folders = filter(os.path.isabs, os.get_exec_path())
+    return os.pathsep.join(f for f in folders if not Path(f).resolve().is_relative_to(root))
+
+
+def run_git(tree: Tree, *words: str) -> subprocess.CompletedProcess[bytes]:
+    env = {name: value for name, value in os.environ.items() if name != "GIT_CONFIG"}
+    return subprocess.run(
+        ["git", f"--git-dir={tree.git_dir}", *words],
         cwd=tree.root,
+        env={**env, "PATH": path_outside(tree.root)},
         stdin=subprocess.DEVNULL,
         capture_output=True,
     )
-    return os.fsdecode(done.stdout).split("\0")[:-1]
+
+
+def _git_config(tree: Tree, *words: str) -> list[str]:
+    return os.fsdecode(run_git(tree, "config", "-z", *words).stdout).split("\0")[:-1]
 
 
 def _stamps(files: list[str]) -> list[object]:

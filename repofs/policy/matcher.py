@@ -47,6 +47,7 @@ class Matcher:
 
     def __init__(self, clauses: Iterable[Clause], remember: bool = False) -> None:
         self.clauses = list(clauses)
+        self.write_grants = [c for c in self.clauses if c.rule.kind == "write" and c.rule.widens]
         self._remember = remember
         guards = [c.segments for c in self.clauses if c.rule.kind == "guarded"]
         self._naming = [_names_a_guard(clause, guards) for clause in self.clauses]

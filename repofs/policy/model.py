@@ -65,6 +65,7 @@ class Role:
     fast: bool
     git: bool
     git_depth: int
+    _sketches: dict[frozenset[str], Sketch] = field(default_factory=dict, repr=False)
 
     @property
     def rules(self) -> list[Rule]:
@@ -83,20 +84,26 @@ class Role:
     def bindings(self, omitted: Collection[str]) -> Bindings:
         return {name: self.defaults[name].atoms for name in omitted if name in self.defaults}
 
-    def sketch(self, omitted: Collection[str], lists: Sequence[RuleList]) -> Sketch:
-        root = Matcher(clauses(lists, self.bindings(omitted))).root
-        return Sketch(self, frozenset(omitted), root)
+    def sketch(self, omitted: frozenset[str], lists: Sequence[RuleList] | None = None) -> Sketch:
+        """With `lists`, as though the role had only those."""
+        if lists is not None:
+            return Sketch(self, omitted, Matcher(clauses(lists, self.bindings(omitted))).root)
+        if omitted not in self._sketches:
+            self._sketches[omitted] = self.sketch(omitted, self.lists)
+        return self._sketches[omitted]
 
-    def omissions(self, lists: Sequence[RuleList]) -> list[frozenset[str]]:
+    @cached_property
+    def omissions(self) -> list[frozenset[str]]:
         """A symbol stands for any literal values, so only pattern defaults need own cases."""
-        used = {name for rules in lists for rule in rules for name in rule.parameters}
-        return choices([n for n, value in self.defaults.items() if value.is_pattern and n in used])
+        defaults = [name for name in self.parameters if name in self.defaults]
+        return choices([name for name in defaults if self.defaults[name].is_pattern])
 
     @cached_property
     def writer_sketches(self) -> list[Sketch]:
         """All agents of this role, exact in what they may change and silent on what they read."""
         lists = [rules for rules in self.lists if rules[0].kind != "read"]
-        return [self.sketch(omitted, lists) for omitted in self.omissions(lists)]
+        used = {name for rules in lists for rule in rules for name in rule.parameters}
+        return [self.sketch(omitted, lists) for omitted in self.omissions if omitted <= used]
 
     @cached_property
     def widest(self) -> Place:
@@ -110,7 +117,7 @@ class Role:
 
 def choices(names: Sequence[str]) -> list[frozenset[str]]:
     if len(names) > MAX_PATTERN_DEFAULTS:
-        raise TooCostly
+        raise TooCostly(f"over {MAX_PATTERN_DEFAULTS} of a role's defaults are patterns; use fewer")
     return [frozenset(some) for size in range(len(names) + 1) for some in combinations(names, size)]
 
 
@@ -175,3 +182,7 @@ class Policy:
         """Whether no agent could see `path`, whatever its role and values."""
         places = (role.widest.walk(path) for role in self.roles.values())
         return not any(place.folder if is_folder else place.file for place in places)
+
+    def writable_by_any(self, path: str) -> bool:
+        """Whether some agent could write or append to the file `path`. May err towards True."""
+        return any(role.widest.walk(path).file >= Level.APPEND for role in self.roles.values())

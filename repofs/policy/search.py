@@ -8,15 +8,18 @@ be confirmed with real values.
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, product
 from typing import NamedTuple
 
 from repofs.policy.globs import Glob, Segment, TooCostly, overlap, sample, telling_names
-from repofs.policy.matcher import NOTHING, Place
-from repofs.policy.patterns import ANY_NAME
+from repofs.policy.matcher import NOTHING, Matcher, Place
+from repofs.policy.patterns import ANY_NAME, Bindings
+from repofs.policy.rules import GRANTS, Rule, clauses
 
 MAX_STEPS = 60_000
 _MAX_HUNCHES = 2_000
+_MAX_SYMBOLS = 8
 
 Places = tuple[Place, ...]
 
@@ -60,6 +63,13 @@ def search(
 
 def find_path(tracks: Sequence[Track], wanted: Callable[..., bool]) -> str | None:
     return next((found.path for found in search(tracks, wanted)), None)
+
+
+def focus(rule: Rule, bindings: Bindings) -> Track:
+    """Keeps a search to the paths that `rule` matches: there, and only there, it says `read`."""
+    as_grant = replace(rule, kind="read", is_exception=False)
+    own = [clause._replace(rule=as_grant) for clause in clauses([(rule,)], bindings)]
+    return Track(Matcher(own).root, GRANTS)
 
 
 class _Search:
@@ -106,8 +116,6 @@ class _Search:
             symbols[track.side].update(dict.fromkeys(place.symbols))
         for name in names:
             possible = [[symbol for symbol in own if symbol.matches(name)] for own in symbols]
-            if sum(map(len, possible)) > 12:
-                raise TooCostly
             for chosen in product(*map(subsets, possible)):
                 yield Step(name, chosen)
 
@@ -152,6 +160,8 @@ def _compatible(
 
 
 def subsets(symbols: Sequence[Glob]) -> list[frozenset[Glob]]:
+    if len(symbols) > _MAX_SYMBOLS:
+        raise TooCostly("one name could match too many patterns with parameters; use fewer")
     sizes = range(len(symbols) + 1)
     return [frozenset(chosen) for size in sizes for chosen in combinations(symbols, size)]
 
