@@ -18,6 +18,8 @@ from repofs.tree import Tree
 
 # Operation -> the module below repofs.history with `def operation(session, **arguments) -> JSON`.
 OPERATIONS: dict[str, str] = {
+    **dict.fromkeys(("task_create", "task_enter", "task_list"), "tasks.operations"),
+    **dict.fromkeys(("task_merge", "task_keep", "task_remove"), "tasks.operations"),
     "barrier": "barrier",
 }
 

@@ -1,0 +1,1 @@
+"""Tasks: a worktree and a branch for work that must touch the same files as other work."""
