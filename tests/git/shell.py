@@ -55,12 +55,14 @@ def worker(repo, name, **options):
 
 def commit(repo, message, files=()):
     write_files(repo.tree.root, dict(files))
-    git(repo.tree.root, "add", "-A")
+    git(repo.tree.root, "add", "-A", "--", ".", ":!notes.md")
     git(repo.tree.root, "commit", "-q", "-m", message)
     return git(repo.tree.root, "rev-parse", "HEAD")
 
 
 def dump(view):
     """Every file that the agent can read, and every object unpacked. Files come first."""
-    files = sh(view, "find . .repofs/ -type f -exec cat {} +")
+    # The first pass may list files that opening them replaces.
+    every_file = "find . .repofs/ -type f -exec cat {} +"
+    files = attempt(view, every_file).stdout + sh(view, every_file)
     return files + sh(view, "git cat-file --batch-all-objects --batch; git ls-files --stage")

@@ -55,7 +55,9 @@ def choose(shop: Workshop, source: Source, sight: Sight, head: str, served: set[
     seen = [file for path, file in everything.items() if path in dirty and path not in hidden]
     seen += [change.after for change in older if change.after]
     departed = ({file.object_id for file in seen if file.mode != GITLINK} | served) - in_view
-    concealed = _concealed(shop, source, sight, departed, hidden)
+    held = {file.object_id for file in hidden.values()}
+    held.update(e.after.object_id for e in older if e.after and sight.hides(e.path, e.after))
+    concealed = _concealed(shop, source, sight, departed, held)
 
     def is_secret(path: str, file: File) -> bool:
         return file.object_id in concealed or sight.hides(path, file)
@@ -96,15 +98,14 @@ def changes(shop: Workshop, steps: Iterable[str]) -> Iterator[Change]:
 
 
 def _concealed(
-    shop: Workshop, source: Source, sight: Sight, blobs: set[str], hidden: Files
+    shop: Workshop, source: Source, sight: Sight, blobs: set[str], held: set[str]
 ) -> set[str]:
-    """Those of `blobs` that a hidden file holds, in HEAD or, tracked or not, on disk."""
+    """Those of `blobs` that a hidden file holds on disk, tracked or not, or `held` in a commit."""
     if not blobs:
         return set()
     rows = map(str.split, shop.ask("cat-file", "--batch-check", about=blobs))
     sizes = {row[0]: int(row[2]) for row in rows if row[1] == "blob" and row[2] != "0"}
-    held = {file.object_id for file in hidden.values()}
-    wanted_sizes = set(sizes.values())
+    held, wanted_sizes = set(held), set(sizes.values())
     root = os.open(source.root, FOLDER | os.O_CLOEXEC)
     try:
         for path in source.files_on_disk():

@@ -1,0 +1,91 @@
+"""An agent's git moves on with the real history."""
+
+from tests.git.shell import attempt, commit, sh, status, worker
+from tests.support import git
+
+
+def test_without_own_commits_the_branch_is_the_real_one(repo):
+    a, b = worker(repo, "a"), worker(repo, "b")
+    sh(a, "echo 2 > a/one.txt; echo new > a/new.txt; git add a/new.txt")
+    sh(b, "rm b/one.txt; mkdir b/one.txt; echo 2 > b/one.txt/inner")
+    repo.barrier()
+    assert status(a) == status(b) == []
+    assert sh(a, "git rev-parse HEAD") == git(repo.tree.root, "rev-parse", "HEAD")
+
+
+def test_own_commits_and_stashes_are_kept(repo):
+    a, b = worker(repo, "a"), worker(repo, "b")
+    mine = sh(a, "echo 2 > a/one.txt; git commit -qam Mine; git rev-parse HEAD")
+    sh(a, "echo 3 >> a/one.txt; git stash")
+    sh(b, "echo 2 > b/one.txt")
+    repo.barrier()
+    assert status(a) == []
+    sh(a, f"git merge-base --is-ancestor {mine} HEAD; git fsck --strict; git stash pop")
+    assert sh(a, "git show HEAD:b/one.txt; cat a/one.txt").split() == ["2", "2", "3"]
+
+
+def test_what_a_barrier_did_not_take_stays_committed_or_staged(repo):
+    a, b = worker(repo, "a"), worker(repo, "b")
+    sh(a, "git rm -q a/one.txt; git commit -m Mine; mkdir -p a; echo x > a/x; git add a/x")
+    sh(a, "echo y > a/y; git add -N a/y")
+    sh(b, "echo 2 > b/one.txt")
+    repo.barrier(["b"])
+    assert status(a) == ["A  a/x", " A a/y"]
+    assert sh(a, "git ls-tree -r --name-only HEAD a; git show HEAD:b/one.txt") == "2"
+
+
+def test_with_hidden_files_each_barrier_is_one_more_commit(repo):
+    commit(repo, "Keys", {"secret/key": "1"})
+    a = worker(repo, "a")
+    first = sh(a, "git rev-parse HEAD")
+    commit(repo, "Only keys", {"secret/key": "2"})
+    assert sh(a, "git rev-parse HEAD") == first
+    commit(repo, "Both", {"secret/key": "3", "b/one.txt": "2"})
+    assert sh(a, "git rev-parse HEAD~1; git show --format= --name-only").split() == [
+        first,
+        "b/one.txt",
+    ]
+
+
+def test_a_merge_under_way_is_not_disturbed(repo):
+    a = worker(repo, "a")
+    sh(a, "git switch -c side; echo side > a/one.txt; git commit -am Side; git switch main")
+    sh(a, "echo main > a/one.txt; git commit -am Main")
+    assert attempt(a, "git merge side").returncode == 1
+    git(repo.tree.root, "commit", "--allow-empty", "-m", "Meanwhile")
+    assert status(a) == ["UU a/one.txt"]
+    sh(a, "echo both > a/one.txt; git commit -am Both")
+    assert {"Both", "Meanwhile", "Side"} < set(sh(a, "git log --format=%s").split("\n"))
+
+
+def test_many_barriers_leave_few_packs_and_a_whole_history(repo):
+    view = repo.mount("recent").path
+    for number in range(14):
+        commit(repo, f"C{number}", {"README": str(number)})
+        assert sh(view, "git log -1 --format=%s") == f"C{number}"
+    assert sh(view, "git fsck --strict; git rev-list --count HEAD") == "15"
+    assert len(list(view.glob(".repofs/git/objects/pack/*.pack"))) < 5
+
+
+def test_history_that_the_operator_rewrote(repo):
+    a = worker(repo, "a")
+    sh(a, "echo 2 > a/one.txt; git commit -am Mine")
+    git(repo.tree.root, "commit", "--amend", "-m", "Amended")
+    git(repo.tree.root, "reflog", "expire", "--expire=now", "--all")
+    git(repo.tree.root, "gc", "-q", "--prune=now")
+    assert status(a) == []
+    assert {"Mine", "Amended"} < set(sh(a, "git log --format=%s").split("\n"))
+
+
+def test_an_index_of_version_four(repo):
+    a = worker(repo, "a")
+    sh(a, "echo x > a/other.txt; git add a; git update-index --index-version 4")
+    git(repo.tree.root, "commit", "--allow-empty", "-m", "Meanwhile")
+    assert status(a) == ["A  a/other.txt"]
+    assert sh(a, "git log -1 --format=%s") == "Meanwhile"
+
+
+def test_an_emptied_git_folder_is_rebuilt_at_the_next_launch(repo):
+    sh(worker(repo, "a"), "git status; rm -rf .git/*")
+    repo.unmount("worker-a")
+    assert sh(worker(repo, "a"), "git status -s; git log --format=%s") == "Start"
