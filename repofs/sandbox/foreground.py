@@ -11,10 +11,11 @@ from signal import Signals
 from repofs.sandbox.process import Confined, Outcome, Wiring
 
 _ENDINGS = {Signals.SIGHUP, Signals.SIGINT, Signals.SIGTERM}
+_JOB_CONTROL = {Signals.SIGTSTP, Signals.SIGTTIN, Signals.SIGTTOU, Signals.SIGCONT}
 _RELAYED = {
     *_ENDINGS,
     *(Signals.SIGQUIT, Signals.SIGALRM, Signals.SIGUSR1, Signals.SIGUSR2, Signals.SIGWINCH),
-    *(Signals.SIGTSTP, Signals.SIGTTIN, Signals.SIGTTOU, Signals.SIGCONT),
+    *_JOB_CONTROL,
 }
 _SI_KERNEL = 0x80
 # Only a parent is told that a process stopped, and the command's parent is bubblewrap.
@@ -42,13 +43,21 @@ def run_in_foreground(start: Callable[[Wiring], Confined]) -> Outcome:
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     confined = start(wiring)
     received: set[int] = set()
+    relayed_stop = False
     while not confined.ended.is_set():
         info = signal.sigtimedwait(awaited, _STOP_CHECK_SECONDS if terminal else 3600)
         if info is None:
             if terminal and _status(confined.command_pid(), "State").startswith("T"):
                 _raise(Signals.SIGTSTP)
         elif info.si_signo != Signals.SIGCHLD:
-            if not (terminal and _reached_command(confined, info, received)):
+            if info.si_signo == Signals.SIGCONT:
+                # A shell continues the whole job, and a late copy could undo the next stop.
+                relay = not terminal or relayed_stop
+            else:
+                relay = not (terminal and _reached_command(confined, info, received))
+            if info.si_signo in _JOB_CONTROL:
+                relayed_stop = relay and info.si_signo != Signals.SIGCONT
+            if relay:
                 confined.send_signal(info.si_signo)
             received.add(info.si_signo)
     outcome = confined.wait()

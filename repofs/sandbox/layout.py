@@ -2,7 +2,8 @@
 
 import os
 import pwd
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -58,10 +59,8 @@ class Layout:
 
         self._runtime = str(runtime_base())
         common = _common_git_folder(tree)
-        secrets = (str(tree.git_dir), common, self._runtime)
-        self.mounts = Mounts(off_limits=(self.root, *secrets))
-        for secret in (*secrets, common.removesuffix("/.git")):
-            self.mounts.cover(secret)
+        repository = (self.root, str(tree.git_dir), common, *_worktrees(common))
+        self.mounts = Mounts(off_limits=(*repository, self._runtime))
         self.mounts.table.update(_OWN_MOUNTS)
         self.mounts.table[self.home] = Mount("--bind", self.stored_home)
         for path in (*_SYSTEM_FOLDERS, *_ALSO_SHARED):
@@ -80,6 +79,7 @@ class Layout:
             "REPOFS_AGENT": name,
             "REPOFS_ROLE": role,
         }
+        self._keep_path_in_login_shells()
 
     def show_view(self, view: Path, start: str, direct: Iterable[tuple[Path, str, bool]]) -> None:
         self.folder = os.path.join(self.root, start) if start else self.root
@@ -141,6 +141,13 @@ class Layout:
         descriptors.append(memory_file(kernel.seccomp_filter()))
         return [*words, "--seccomp", str(descriptors[-1]), "--chdir", self.folder]
 
+    def _keep_path_in_login_shells(self) -> None:
+        """The system's profile resets PATH, and the user's own, which would mend it, is absent."""
+        if found := self.mounts.resolve("/etc/profile"):
+            restore = f"\nexport PATH={shlex.quote(self.environment['PATH'])}\n"
+            content = Path(found[0]).read_bytes() + os.fsencode(restore)
+            self.mounts.table[found[0]] = Mount("--ro-bind-data", content)
+
     def _add_user(self) -> str:
         """Programs look their user up, and neither root's stand-in nor a directory's is listed."""
         user = "agent"
@@ -162,10 +169,22 @@ def _mirror(path: str) -> Mount:
     return Mount("--ro-bind", path)
 
 
+def _worktrees(common: str) -> Iterator[str]:
+    """Every checkout of the repository. Each holds its own copy of the hidden files."""
+    yield common.removesuffix("/.git")
+    with suppress(OSError):
+        for name in os.listdir(f"{common}/worktrees"):
+            with suppress(OSError):
+                yield os.path.dirname(_named_in(Path(common, "worktrees", name, "gitdir")))
+
+
+def _named_in(file: Path) -> str:
+    return os.path.realpath(file.parent / os.fsdecode(file.read_bytes()).rstrip("\n"))
+
+
 def _common_git_folder(tree: Tree) -> str:
     """For a linked worktree, the folder that holds the objects; otherwise the git folder."""
     try:
-        named = os.fsdecode((tree.git_dir / "commondir").read_bytes()).rstrip("\n")
+        return _named_in(tree.git_dir / "commondir")
     except FileNotFoundError:
         return str(tree.git_dir)
-    return os.path.realpath(tree.git_dir / named)

@@ -43,8 +43,8 @@ class Mounts:
 
     def __init__(self, off_limits: Iterable[str]) -> None:
         self.table: dict[str, Mount] = {}
-        self._off_limits = tuple(off_limits)
-        self._covers: list[str] = []
+        self._off_limits = frozenset(off_limits)
+        self._covers = list(self._off_limits)
         self._asked_for: set[str] = set()
 
     def resolve(self, path: str) -> tuple[str, dict[str, str]] | None:
@@ -107,7 +107,7 @@ class Mounts:
         """Add the covers that are needed and drop the mounts that are not; returns the covers."""
         covers = []
         for folder in sorted(self._covers):
-            if folder not in self.table and self.comes_from_host(folder):
+            if folder not in self.table and self.comes_from_host(folder) and os.path.isdir(folder):
                 self.table[folder] = COVER
                 covers.append(folder)
         for path, mount in list(self.table.items()):

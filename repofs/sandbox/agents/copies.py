@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
@@ -50,6 +51,7 @@ class Copies:
         """Take back a copy. A login that the agent made itself stays."""
         if file.path in self._read_record():
             with self._folder_of(file) as (folder, name), suppress(FileNotFoundError):
+                _remove_if_folder(folder, name)
                 os.unlink(name, dir_fd=folder)
 
     def _lend(self, original: str, file: HomeFile, lent: dict[str, str], launching: bool) -> None:
@@ -75,6 +77,8 @@ class Copies:
             lent[f"{file.path}:{path}"] = _digest(json.dumps(tokens).encode())
 
     def _prepared(self, original: str, file: HomeFile) -> bytes | None:
+        if file.text:
+            return os.fsencode(self._fill(file.text))
         content = None
         with suppress(FileNotFoundError, NotADirectoryError):
             content = Path(original).read_bytes()
@@ -137,7 +141,14 @@ class Copies:
 
     def _write(self, file: HomeFile, content: bytes) -> None:
         with self._folder_of(file) as (folder, name):
+            _remove_if_folder(folder, name)
             _replace(Path(f"/proc/self/fd/{folder}/{name}"), content)
+
+
+def _remove_if_folder(folder: int, name: str) -> None:
+    with suppress(FileNotFoundError):
+        if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+            shutil.rmtree(name, dir_fd=folder)
 
 
 def _replace(path: Path, content: bytes) -> None:

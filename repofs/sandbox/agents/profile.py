@@ -18,6 +18,7 @@ class HomeFile:
     path: str
     keys: list[str] = field(default_factory=list)  # of a JSON file: copy only these
     append: str = ""
+    text: str = ""  # the whole content; the user's file is not read
     merge: dict[str, Any] = field(default_factory=dict)
     merge_as_root: dict[str, Any] = field(default_factory=dict)
     login: bool = False  # the copy is removed when the agent ends
