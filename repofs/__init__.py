@@ -7,25 +7,41 @@ from repofs.errors import PolicyError, Refusal, RepofsError, UsageError
 
 if TYPE_CHECKING:
     from repofs.api.doctor import doctor
+    from repofs.api.documents import (
+        DocumentLog,
+        DocumentState,
+        DocumentVersion,
+        RefusedDraft,
+        TextEdit,
+    )
     from repofs.api.repo import Repo
     from repofs.api.running import Job, RunningAgent, RunResult
     from repofs.audit.records import Record
 
 __all__ = [
+    "DocumentLog",
+    "DocumentState",
+    "DocumentVersion",
     "Job",
     "PolicyError",
     "Record",
     "Refusal",
+    "RefusedDraft",
     "Repo",
     "RepofsError",
     "RunResult",
     "RunningAgent",
+    "TextEdit",
     "UsageError",
     "doctor",
 ]
 
 # Loaded on first use, so that a command pays only for the modules it needs.
 _HOMES = {
+    **dict.fromkeys(
+        ("DocumentLog", "DocumentState", "DocumentVersion", "RefusedDraft", "TextEdit"),
+        "repofs.api.documents",
+    ),
     **dict.fromkeys(("Job", "RunningAgent", "RunResult"), "repofs.api.running"),
     "doctor": "repofs.api.doctor",
     "Record": "repofs.audit.records",
