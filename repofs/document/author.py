@@ -3,18 +3,20 @@
 import errno
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from repofs.document import rules
-from repofs.document.changes import Change, diff
+from repofs.document.changes import Change, diff, differ_by_less, extent, merge_favouring
 from repofs.document.document import Document, Reservation
 from repofs.document.meter import Meter
 from repofs.document.rules import Cap
-from repofs.document.store import VERSIONS_PER_FILE
+from repofs.document.store import VERSIONS_PER_FILE, Version
 from repofs.errors import Refusal
 
 READINGS_KEPT = 8
 _PROCESSES_KEPT = 64
+_APPENDS_KEPT = 32
 
 
 class Reading(NamedTuple):
@@ -33,7 +35,7 @@ class Author:
         self.may_edit = may_edit
         self.meter = Meter()
         self._by_process: OrderedDict[Hashable, Reading] = OrderedDict()
-        self._appended: deque[Reading] = deque(maxlen=READINGS_KEPT)
+        self._appended: deque[Reading] = deque(maxlen=_APPENDS_KEPT)
         # An agent outlives its views, so what it read in an earlier one still counts.
         self._numbers = document.store.read_by(name)
         self._readings: deque[Reading] | None = None
@@ -83,44 +85,56 @@ class Author:
     def reservation(self) -> Reservation:
         return Reservation(self.name, self.cap)
 
-    def judge(self, base: Reading, draft: str, blind: bool) -> list[Change]:
+    def judge(self, base: Reading, draft: str, blind: bool) -> Sequence[Change]:
         """What a rewrite of `base` changes in the document as it is now.
 
         `blind`: the agent never read the document, so `base` is merely how it stood.
         """
-        self.check_may_edit()
+        if not draft.strip() and self.document.text.strip():
+            raise rules.overwrite("this would empty a shared document")
         start = base.text
         for own in self._appended:
             # An agent remembers what it appended without reading it back.
-            if own.number > base.number and draft.count(own.text) > start.count(own.text):
+            is_kept = draft.count(own.text) > start.count(own.text)
+            if own.number > base.number and (is_kept or not base.text):
                 start += own.text
+        if not draft.startswith(start):
+            self.check_may_edit()
         changes = diff(start, draft)
         rules.check_keeps_half(start, draft, changes)
         if changes:
-            self._check_fresh(base._replace(text=start), draft, changes, blind)
-        return self.document.onto_current(start, changes)
+            self._check_fresh(base._replace(text=start), draft, extent(changes), blind)
+        exact = start is base.text and not base.merged
+        return self.document.onto_current(start, changes, base.number if exact else None)
 
-    def _check_fresh(
-        self, base: Reading, draft: str, changes: Sequence[Change], blind: bool
-    ) -> None:
+    def _check_fresh(self, base: Reading, draft: str, from_base: int, blind: bool) -> None:
         """Agents re-read a file just before saving it, so the last read proves little."""
-        store = self.document.store
-        older = [one for one in self.readings if one.number < base.number]
-        if blind:
-            recent = store.versions(base.number - READINGS_KEPT, base.number - 1)
-            older = [Reading(version.number, version.text) for version in recent]
-        for reading in sorted(older, reverse=True):
-            if not rules.is_closer(reading.text, draft, changes):
+        recent = [version for version in self.document.recent if version.number <= base.number]
+        held = [Reading(v.number, v.text) for v in recent] if blind else self.readings
+        older = sorted((one for one in held if one.number < base.number), reverse=True)
+        if not older:
+            return
+        # An old copy that the agent has kept up with its own changes is like no version at all.
+        for previous, version in reversed([*pairwise(recent)]):
+            if version.agent != self.name:
+                if version.number > older[-1].number and self._undoes(version, base, draft):
+                    without_it = merge_favouring(version.text, base.text, previous.text)
+                    if differ_by_less(without_it, draft, from_base):
+                        raise _stale(version)
+                break
+        for reading in older:
+            if not differ_by_less(reading.text, draft, from_base):
                 continue
             if base.number - reading.number > 2 * VERSIONS_PER_FILE:
                 raise rules.busy("this looks written from a much older copy of the document")
-            for version in reversed([*store.versions(reading.number + 1, base.number)]):
-                edits = ((edit.removed, edit.added) for edit in version.edits)
-                if version.agent != self.name and rules.undoes(base.text, draft, edits):
-                    raise rules.busy(
-                        "this looks written from an older copy, and would undo what"
-                        f" {version.agent or 'the operator'} did in version {version.number}"
-                    )
+            for version in self.document.store.versions(reading.number + 1, base.number):
+                if self._undoes(version, base, draft):
+                    raise _stale(version)
+
+    def _undoes(self, version: Version, base: Reading, draft: str) -> bool:
+        return version.agent != self.name and any(
+            rules.undoes(base.text, draft, edit.removed, edit.added) for edit in version.edits
+        )
 
     def check_may_edit(self) -> None:
         if not self.may_edit:
@@ -134,3 +148,11 @@ class Author:
             return refusal
         where = f"Your text is kept: `repofs doc log --draft {draft_id}`"
         return Refusal(refusal.errno, refusal.reason, f"{refusal.advice}. {where}", refusal.rule)
+
+
+def _stale(undone: Version) -> Refusal:
+    who = undone.agent or "the operator"
+    return rules.busy(
+        f"this looks written from an older copy, and would undo what {who} did"
+        f" in version {undone.number}"
+    )

@@ -18,6 +18,7 @@ _TO_SPACE = re.compile(r"\S*")
 _MAX_LINES = 20_000
 _MAX_CHARACTERS_BY_WORD = 64_000
 _MAX_WORDS = 24_000
+_QUICK_DISTANCE = 256
 
 
 class Change(NamedTuple):
@@ -65,9 +66,19 @@ def apply(text: str, changes: Sequence[Change]) -> str:
     return "".join([*parts, text[position:]])
 
 
-def distance(a: str, b: str) -> int:
+def extent(changes: Sequence[Change]) -> int:
     """Characters removed plus characters added."""
-    return sum(change.end - change.start + len(change.text) for change in diff(a, b))
+    return sum(change.end - change.start + len(change.text) for change in changes)
+
+
+def differ_by_less(a: str, b: str, limit: int) -> bool:
+    """Whether the extent of their `diff` is under `limit`."""
+    if abs(len(a) - len(b)) >= limit:
+        return False
+    # Texts differ by no more in characters than in words, and for a small limit that is quick.
+    if limit <= _QUICK_DISTANCE and Indel.distance(a, b, score_cutoff=limit) >= limit:
+        return False
+    return extent(diff(a, b)) < limit
 
 
 def diff(old: str, new: str) -> list[Change]:

@@ -27,6 +27,7 @@ from repofs.errors import Refusal
 MAX_READ_BYTES = 4 * MAX_BYTES
 # An open that found the old file just before the exchange has this long to complete.
 GRACE_SECONDS = 0.25
+SWEEP_BATCH = 8
 
 _AT_FDCWD = -100
 _RENAME_NOREPLACE = 1
@@ -111,6 +112,11 @@ class DiskFile:
         self._known = None if look.being_written else _signature(status)
         return look
 
+    def is_empty_since(self, moment: float) -> bool:
+        self.look()
+        self.forget()
+        return bool(self._status and not self._status.st_size and self._status.st_mtime < moment)
+
     def forget(self) -> None:
         """Make the next `look` read the file."""
         self._known = None
@@ -190,8 +196,13 @@ class DiskFile:
         The file is dropped once the caller asks for the next. Files that have given no cause
         for suspicion are looked at only in a `sweep`, when their time of grace is over.
         """
-        expired = time.monotonic() - GRACE_SECONDS if sweep else float("-inf")
-        for entry in [one for one in self.displaced if one.suspect or one.since < expired]:
+        expired = time.monotonic() - GRACE_SECONDS
+        due = (
+            [one for one in self.displaced if not one.suspect and one.since < expired]
+            if sweep
+            else []
+        )
+        for entry in [one for one in self.displaced if one.suspect] + due[:SWEEP_BATCH]:
             look = _look_at_swapped(entry.file)
             if look and look.being_written:
                 entry.suspect = True

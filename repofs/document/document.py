@@ -3,9 +3,12 @@
 import errno
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
+from itertools import islice
 from pathlib import Path
 
 from repofs.document import rules, tokens
@@ -14,6 +17,7 @@ from repofs.document.changes import (
     Conflict,
     apply,
     diff,
+    extent,
     follow,
     merge_favouring,
     rebase,
@@ -28,6 +32,9 @@ from repofs.errors import Refusal
 # A stalled writer holds nobody up for longer than the first; a dawdling one, the second.
 RESERVATION_SECONDS = 2.0
 LONGEST_RESERVATION_SECONDS = 20.0
+_RECENT_VERSIONS = 16
+_STEPS_KEPT = 64
+_LARGEST_STEP = 2000
 
 
 @dataclass(eq=False)
@@ -61,19 +68,31 @@ class Document:
         self.reservations: set[Reservation] = set()
         self._accepted = accepted
         self._counts: dict[str, Counted] = {}
+        # The changes that made each of the latest versions, while they are small.
+        self._steps: deque[Sequence[Change]] = deque(maxlen=_STEPS_KEPT)
         self._become(self._recover())
+        recent = self.store.versions(self.version.number - _RECENT_VERSIONS, self.version.number)
+        self.recent = deque(recent, maxlen=_RECENT_VERSIONS)
 
     def _recover(self) -> Version:
-        latest = self.store.latest()
-        for number, text in self.disk.leftovers():
+        """Finish or take back whatever the last daemon was stopped in the middle of."""
+        latest, leftovers = self.store.latest(), self.disk.leftovers()
+        booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        # A power cut can keep a new file's name and lose its content. That is nobody's edit.
+        restarted = latest.time < booted
+        for number, text in leftovers:
             if number == latest.number and text == latest.text:  # recorded, but never installed
                 self.store.retract(number)
                 latest = self.store.latest()
             base = self.store.text_of(number - 1)
-            if number > latest.number or base is None:
+            if number > latest.number or base is None or (restarted and not text):
                 self.disk.unstage(number)
             else:
                 self.disk.adopt(number, base)
+        if leftovers and restarted and latest.text and self.disk.is_empty_since(booted):
+            # Number 0 is never a version's, so the name is free.
+            self.disk.stage(0, latest.text)
+            self.disk.install(0, latest.text, "")
         return latest
 
     def _become(self, version: Version) -> None:
@@ -106,8 +125,15 @@ class Document:
             self._counts[encoding] = known
         return known.tokens
 
-    def onto_current(self, base: str, changes: Sequence[Change]) -> list[Change]:
-        """Changes to `base`, as they apply to the document now."""
+    def onto_current(
+        self, base: str, changes: Sequence[Change], number: int | None
+    ) -> Sequence[Change]:
+        """Changes to `base` (version `number`, if it is one), as they apply to the document now."""
+        if number is not None and (behind := self.version.number - number) <= len(self._steps):
+            # Quicker than a diff, and not misled by lines that look alike. But a change that has
+            # since been taken back is no conflict, so the diff has the last word.
+            with suppress(Conflict):
+                return reduce(rebase, islice(self._steps, len(self._steps) - behind, None), changes)
         try:
             return rebase(changes, diff(base, self.text))
         except Conflict:
@@ -195,6 +221,10 @@ class Document:
 
     def _advance(self, version: Version, changes: Sequence[Change], cap: Cap | None) -> None:
         self._become(version)
+        self.recent.append(version)
+        self._steps.append(changes)
+        if extent(changes) > _LARGEST_STEP:
+            self._steps.clear()
         for reservation in self.reservations:
             reservation.counted = None
             if reservation.anchor is not None:

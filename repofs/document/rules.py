@@ -11,14 +11,13 @@
 
 import errno
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from repofs.document.changes import (
     Change,
     change_at,
     diff,
-    distance,
     lines_of,
     shared_ends,
     to_bytes,
@@ -28,6 +27,7 @@ from repofs.errors import Refusal, UsageError
 MAX_BYTES = 1 << 20
 _MIN_BYTES = 1 << 16
 _BYTES_PER_TOKEN = 32  # prose averages four, but one token can be 128
+_VALUE_SLACK = 16
 _UNDECODED = "".join(map(chr, range(0xDC80, 0xDD00)))
 
 CLEAN_UP = "Make room first: `repofs doc edit OLD NEW` shortens or removes any text that it quotes"
@@ -75,8 +75,10 @@ def check_tokens(tokens: int, now: int, reserved: int, cap: Cap, shorter: bool) 
 
 def check_keeps_half(base: str, draft: str, changes: Sequence[Change]) -> None:
     """`changes` turn `base` into `draft`. Blank space counts for nothing; moved lines are kept."""
-    whole = _weight(base)
     lost = _lost(base, changes)
+    if 2 * lost <= _weight(base[: 8 * lost]):  # the usual case, settled without weighing it all
+        return
+    whole = _weight(base)
     if 2 * lost > whole:
         old, new = lines_of(base), lines_of(draft)
         gone, came = _without(old, new), _without(new, old)
@@ -124,18 +126,15 @@ def check_finished(base: str, draft: str) -> None:
         raise overwrite("the text stops in the middle of a line, as if its writer was cut off")
 
 
-def is_closer(older: str, draft: str, changes: Sequence[Change]) -> bool:
-    """Whether `draft` is more like `older` than like the base that `changes` were made to."""
-    from_base = sum(change.end - change.start + len(change.text) for change in changes)
-    return abs(len(older) - len(draft)) < from_base and distance(older, draft) < from_base
-
-
-def undoes(base: str, draft: str, edits: Iterable[tuple[str, str]]) -> bool:
-    """Whether `draft` takes back any of the (removed, added) edits that led to `base`."""
-    for removed, added in edits:
-        if added.strip() and draft.count(added) < max(1, base.count(added)):
+def undoes(base: str, draft: str, before: str, after: str) -> bool:
+    """Whether `draft` takes back an edit, of `before` into `after`, that led to `base`."""
+    for change in diff(before, after):
+        removed, added = before[change.start : change.end].strip(), change.text.strip()
+        if removed and draft.count(removed) > base.count(removed):
             return True
-        if removed.strip() and draft.count(removed) > base.count(removed):
+        # A value that was changed once, such as a status or a count, may be changed again.
+        is_a_value = removed and "\n" not in added and len(added) <= len(removed) + _VALUE_SLACK
+        if added and not is_a_value and draft.count(added) < max(1, base.count(added)):
             return True
     return False
 

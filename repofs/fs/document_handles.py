@@ -14,7 +14,7 @@ One refusal voids the handle, so that the rest of a refused text cannot land on 
 import errno
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from repofs.fs.document_file import DocumentFile
 
 _BUFFER_UNIT = 4096
+_LAST_WORD = 64
+_NOT_SAVED = "Nothing of it was saved; write it again"
 
 
 class Snapshot(SpecialHandle):
@@ -73,6 +75,8 @@ class Draft(Snapshot):
     def __init__(self, file: "DocumentFile", process: Process | None, flags: int) -> None:
         super().__init__(file, process)
         self._reservation = self._author.reservation()
+        self._name = self._document.path.rpartition("/")[2]
+        self._write_only = flags & os.O_ACCMODE == os.O_WRONLY
         self._at_end = bool(flags & os.O_APPEND)
         # Until something else happens to it, a draft is an addition to the end of its snapshot.
         self._addition = bytearray()
@@ -123,6 +127,9 @@ class Draft(Snapshot):
                 self._reserve_unfinished()
             elif self._rewrite is None:
                 self._document.reserve(self._reservation, self._as_addition(), words=False)
+            elif offset == 0 and self._write_only and len(data) < len(self._rewrite):
+                # opencode cuts the file to this length next, and ignores an error from that.
+                self._reserve(self._rewrite[: len(data)])
             else:
                 self._reserve_rewrite(offset + len(data))
 
@@ -132,7 +139,7 @@ class Draft(Snapshot):
                 return
             rewrite = self._start_rewrite()
             self._check_no_hole(size)
-            self._unsaved |= size < len(rewrite)
+            self._unsaved |= size < max(len(rewrite), len(self._content))
             self._judged = self._flushed = False
             del rewrite[size:]
             if size == 0:
@@ -144,7 +151,6 @@ class Draft(Snapshot):
 
     def _start_rewrite(self) -> bytearray:
         if self._rewrite is None:
-            self._author.check_may_edit()
             if self._addition:
                 self._base, self._blind = self._reading, False
             self._rewrite = bytearray(to_bytes(self._base.text)) + self._addition
@@ -166,9 +172,9 @@ class Draft(Snapshot):
     def _reserve_unfinished(self) -> None:
         """Check the cap alone, leaving out the last word: half of one can cost more tokens."""
         if self._rewrite is None:
-            changes = self._as_addition(to_text(self._addition).rpartition(" ")[0])
+            changes = self._as_addition(to_text(self._addition)[:-_LAST_WORD])
         elif len(self._rewrite) > len(self._document.content):
-            text = to_text(self._rewrite).rpartition(" ")[0]
+            text = to_text(self._rewrite)[:-_LAST_WORD]
             changes = [Change(0, len(self._document.text), text)]
         else:
             return
@@ -197,7 +203,7 @@ class Draft(Snapshot):
         with self._voiding():
             if self._unsaved and self._lost_its_writer(fresh):
                 reason = "the writer was killed before it had closed the document"
-                raise Refusal(errno.EIO, reason, "Nothing of it was saved; write it again")
+                raise Refusal(errno.EIO, reason, _NOT_SAVED)
             if self._written or self._redirected:
                 if not self._is_still_held():
                     self._land()
@@ -217,17 +223,19 @@ class Draft(Snapshot):
         if self.process is None:
             return False
         return self.process.was_killed() or (
-            self._redirected and fresh and self._written and self.process.is_losing_a_child()
+            self._redirected
+            and fresh
+            and self._written
+            and self.process.is_losing_a_command(self._name)
         )
 
     def _is_still_held(self) -> bool:
-        name = self._document.path.rpartition("/")[2]
         if not self._redirected or not self._unsaved:
             return False
         # With nothing written, the shell may have handed the file to a command and let go.
         if self.process is None or (not self._written and not self._rewrite):
             return True
-        return self.process.may_still_write(name)
+        return self.process.may_still_write(self._name)
 
     def fsync(self) -> None:
         with self._voiding():
@@ -244,9 +252,9 @@ class Draft(Snapshot):
             super().release()
 
     def abandon(self) -> None:
-        if self._unsaved and not self._void and not self._flushed:
+        if self._unsaved and not self._void and (not self._flushed or self._is_still_held()):
             self._void = errno.EIO
-            refusal = rules.overwrite("the view was closed before the document was")
+            refusal = Refusal(errno.EIO, "the view was closed before the document was", _NOT_SAVED)
             self._file.refuse(self._author.keeping(refusal, self._text()))
         try:
             # After a flush its writer heard "saved", and only the release was still on its way.
@@ -257,12 +265,12 @@ class Draft(Snapshot):
     def _text(self) -> str:
         return to_text(self._addition if self._rewrite is None else self._rewrite)
 
-    def _judge_finished(self) -> list[Change]:
+    def _judge_finished(self) -> Sequence[Change]:
         self._document.refresh()
         draft = self._text()
         rules.check_finished(self._base.text, draft)
         if self._judged and self._reservation.expires > time.monotonic():
-            return [*self._reservation.changes]
+            return self._reservation.changes
         return self._author.judge(self._base, draft, self._blind)
 
     def _land(self) -> None:

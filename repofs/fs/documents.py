@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Protocol
 from weakref import WeakKeyDictionary
@@ -13,7 +13,7 @@ import trio
 from repofs.beneath import FOLDER
 from repofs.document import requests
 from repofs.document.author import Author
-from repofs.document.disk import GRACE_SECONDS
+from repofs.document.disk import GRACE_SECONDS, SWEEP_BATCH
 from repofs.document.document import Document
 from repofs.document.requests import Json
 from repofs.document.rules import Cap
@@ -121,22 +121,27 @@ class Documents:
             await trio.sleep(GRACE_SECONDS)
             self._changed = trio.Event()
             for document in [*self._documents.values()]:
-                _sweep(document)
+                for _ in _sweep(document):
+                    await trio.lowlevel.checkpoint()
                 if sync := document.syncer():
                     await trio.to_thread.run_sync(sync)
 
     def close(self) -> None:
         for document in self._documents.values():
-            _sweep(document)
+            for _ in _sweep(document):
+                pass
             if sync := document.syncer():
                 sync()
         os.close(self._root_fd)
 
 
-def _sweep(document: Document) -> None:
+def _sweep(document: Document) -> Iterator[None]:
+    """Pauses after each few files, so that the views need not wait for all of them."""
     # Whatever is wrong is reported to the next reader or writer, and nothing is dropped meanwhile.
     with suppress(RepofsError, OSError):
-        document.refresh(sweep=True)
+        for _ in range(0, len(document.disk.displaced), SWEEP_BATCH):
+            document.refresh(sweep=True)
+            yield
 
 
 def _cap(policy: Policy, path: str) -> Cap:

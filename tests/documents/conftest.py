@@ -6,7 +6,7 @@ from repofs import Repo
 from tests.documents.desk import CAP, NOTES, Desk
 from tests.support import git
 
-DOCUMENTS = 70
+DOCUMENTS = 80
 POLICY = """\
 version: 1
 scratch: [tmp/]

@@ -135,7 +135,8 @@ def opencode(path, content):
             with suppress(OSError):
                 os.ftruncate(fd, 0)
             raise
-        os.ftruncate(fd, len(content))
+        with suppress(OSError):
+            os.ftruncate(fd, len(content))
 
 
 def aider(path, content):

@@ -126,6 +126,20 @@ def test_a_version_that_never_reached_the_tree_is_taken_back(start, monkeypatch)
     assert start().current()[:2] == (1, "first\n")
 
 
+def test_content_lost_to_a_power_cut_comes_back_from_the_versions(start, tmp_path, monkeypatch):
+    requests.append(start(), "second")
+    for file in (tmp_path / "doc", *(tmp_path / "state" / "swap").iterdir()):
+        os.truncate(file, 0)
+    monkeypatch.setattr("time.clock_gettime", lambda clock: -1)  # the machine has only just started
+    assert start().current().text == (tmp_path / "doc").read_text() == "first\n\nsecond\n"
+
+
+def test_emptying_it_while_no_daemon_runs_is_an_edit(start, tmp_path):
+    requests.append(start(), "second")
+    os.truncate(tmp_path / "doc", 0)
+    assert start().current()[:2] == (3, "")
+
+
 def test_a_torn_record_is_dropped_and_a_newer_format_refused(start, tmp_path):
     start().current()
     journal = tmp_path / "state" / "versions" / "1.jsonl"

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from repofs.document.tokens import count
-from tests.documents.desk import CAP, NOTES, OTHER, append, each_agent, fails_with, filled
+from tests.documents.desk import CAP, NOTES, OTHER, append, each_agent, fails_with, filled, gemini
 
 LINES = "".join(f"line {n}\n" for n in range(1, 301))
 EDITED = NOTES.replace("nobody3 ", "ann ")
@@ -19,6 +19,11 @@ APPENDS = {
     "printf": ("printf 'line %d\\n' $(seq 300) >> $DOC", LINES),
     "pipeline": ("yes | head -2 >> $DOC", "y\ny\n"),
     "failing command": ("(echo one; exit 3) >> $DOC; true", "one\n"),
+    "program that kills its worker": (
+        "$PYTHON -Suc \"import subprocess; worker = subprocess.Popen(['sleep', '99'])\n"
+        "print('one'); worker.kill(); worker.wait()\" >> $DOC",
+        "one\n",
+    ),
     "dash": ("sh -c '/bin/echo one >> $DOC'", "one\n"),
     "zsh": ("zsh -c 'echo one >> $DOC'", "one\n"),
     "python": ("$PYTHON -Sc \"print('one', file=open('$DOC', 'a'))\"", "one\n"),
@@ -34,13 +39,14 @@ EDITS = {
     "node": "node -e \"fs.writeFileSync('$DOC',"
     " fs.readFileSync('$DOC', 'utf8').replace('nobody3 ', 'ann '))\"",
     "cp": "sed 's/nobody3 /ann /' $DOC > $SPARE/new; cp $SPARE/new $DOC",
+    "zsh": "zsh -c 'sed \"s/nobody3 /ann /\" $DOC > $SPARE/new; cat $SPARE/new > $DOC'",
     "redirect": "sed 's/nobody3 /ann /' $DOC > $SPARE/new; cat $SPARE/new > $DOC",
 }
 OVERWRITES = {
     "echo": "echo x > $DOC",
     "cat": "cat $SPARE/other > $DOC",
     "cp": "cp $SPARE/other $DOC",
-    "cp of whole pages": "yes | head -c 8192 > $SPARE/other; cp $SPARE/other $DOC",
+    "cp of whole pages": "yes other | head -c 8192 > $SPARE/other; cp $SPARE/other $DOC",
     "mv": "mv $SPARE/other $DOC",
     "mv from scratch": "cp $SPARE/other tmp/other; mv tmp/other $DOC",
     "mv away": "mv $DOC tmp/",
@@ -86,6 +92,14 @@ def test_a_tools_overwrite_fails(desk, script):
     assert desk.text == desk.ann.read_text() == NOTES
 
 
+def test_having_last_read_it_empty_is_no_licence_to_overwrite(desk):
+    desk.disk.write_text("")
+    assert desk.ann.read_text() == desk.bob.read_text() == ""
+    append(desk.ann, NOTES)
+    assert desk.run("echo x > $DOC")[0] == desk.run("truncate -s0 $DOC", "bob")[0] == 1
+    assert desk.text == NOTES
+
+
 def test_emptying_by_redirect_changes_nothing_and_is_reported(desk):
     desk.run(": > $DOC")
     assert desk.ann.read_text() == NOTES
@@ -126,17 +140,13 @@ def test_a_line_by_line_append_over_the_cap_is_refused_whole_and_kept(desk):
 
 
 def test_a_write_that_ends_inside_a_word_is_not_overcounted(desk):
-    whole = next(
-        text
-        for pad in range(20)
-        if count(text := NOTES + "." * pad + " internationalization" * 195) > 0
-        and count(text[: len(NOTES) + 4096]) > count(text)
-    )
-    desk.disk.write_text(start := filled(CAP - count(whole.removeprefix(NOTES))))
+    added = "Also:" + " information" * 341
+    assert count(added[:4096]) > count(added)
+    desk.disk.write_text(start := filled(CAP - count(added)))
     with open(desk.ann, "ab", buffering=0) as file:
-        file.write(whole.removeprefix(NOTES)[:4096].encode())
-        file.write(whole.removeprefix(NOTES)[4096:].encode())
-    assert desk.text == start + whole.removeprefix(NOTES)
+        file.write(added[:4096].encode())
+        file.write(added[4096:].encode())
+    assert desk.text == start + added
 
 
 def test_a_document_over_its_cap_may_only_shrink(desk):
@@ -192,4 +202,5 @@ def test_limits_of_a_role_apply_to_documents(desk):
     with fails_with(errno.EACCES):
         appender.write_text(EDITED)
     append(appender, "yes\n")
-    assert reader.read_text() == NOTES + "yes\n"
+    gemini(appender, (NOTES + "yes\nand this\n").encode())
+    assert reader.read_text() == NOTES + "yes\nand this\n"

@@ -6,6 +6,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from itertools import cycle, pairwise
 
 import pytest
 
@@ -55,6 +56,23 @@ def test_an_old_copy_cannot_undo_a_peers_edit_or_deletion(desk):
         assert desk.run(f"sed -i '{change}' $DOC", "bob") == (0, "")
         with fails_with(errno.EBUSY):
             codex(desk.ann, old.replace("nobody3 ", "ann ").encode())
+
+
+def test_an_old_copy_with_the_agents_own_later_changes_cannot_undo_a_peer(desk):
+    own = "- a remark of ann's that is a good deal longer than the one from bob\n"
+    old = desk.ann.read_text()
+    append(desk.bob, PEER)
+    append(desk.ann, own)
+    with fails_with(errno.EBUSY):
+        codex(desk.ann, (old.replace("nobody3 ", "ann ") + own).encode())
+    assert desk.text == NOTES + PEER + own
+
+
+def test_agents_may_take_turns_at_changing_one_value(desk):
+    values = ["nobody3", "9", "10", "11", "todo", "in-progress", "done"]
+    for (old, new), agent in zip(pairwise(values), cycle(["ann", "bob"])):
+        assert desk.run(f"sed -i 's/to {old} /to {new} /' $DOC", agent) == (0, "")
+    assert desk.text == NOTES.replace("nobody3 ", "done ")
 
 
 def test_an_old_copy_from_elsewhere_cannot_undo_a_peer_either(desk):
@@ -134,10 +152,12 @@ def test_of_two_edits_to_the_same_words_the_loser_hears_at_write(desk):
 
 def test_of_two_appends_that_fit_only_singly_the_loser_hears_at_write(desk):
     desk.disk.write_text(start := filled(CAP - 30))
+    second = desk.start("echo ready; read; echo" + " bob" * 20 + " >> $DOC", "bob")
+    assert second.stdout.readline() == "ready\n"
     with open(desk.ann, "ab", buffering=0) as first:
         first.write(b" ann" * 20)
-        status, output = desk.run("echo" + " bob" * 20 + " >> $DOC", "bob")
-    assert status != 0
+        output, _ = second.communicate("\n")
+    assert second.returncode != 0
     assert "File too large" in output
     assert desk.text == start + " ann" * 20
 
@@ -157,6 +177,7 @@ KILLED = {
     "appending": ("bash", HALF.format("os.open('$DOC', os.O_WRONLY | os.O_APPEND)")),
     "under bash": ("bash", HALF.format(1) + " >> $DOC; true"),
     "under dash": ("sh", HALF.format(1) + " >> $DOC; true"),
+    "under timeout": ("bash", "timeout 50 " + HALF.format(1) + " >> $DOC; true"),
     "the shell itself": ("bash", "{ echo half; kill -9 $$; } >> $DOC"),
     "rewriting": (
         "bash",
@@ -204,6 +225,15 @@ def test_a_stalled_writers_reservation_runs_out(desk):
     assert desk.text == start + " bob" * 20
     # The shell ignores an error from close, so this is where ann finds out.
     assert "repofs doc log --draft ann.1" in desk.denials()
+
+
+def test_unmounting_keeps_an_unfinished_draft_out_of_the_document(desk):
+    writer = desk.start("{ /bin/echo half; echo held >&2; read; } >> $DOC", "leaver")
+    assert writer.stdout.readline() == "held\n"
+    desk.repo.unmount("leaver")
+    writer.communicate("\n")
+    assert desk.ann.read_text() == NOTES
+    assert desk.repo.doc_draft("leaver.1", path=desk.name) == "half\n"
 
 
 def test_readers_only_ever_see_accepted_versions(desk):
