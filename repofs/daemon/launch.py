@@ -137,9 +137,9 @@ class Launcher:
         daemon = self._daemon
         agent = daemon.policy(request.policy).agent(request.role, request.values, request.name)
         root = daemon.tree.root
-        if request.task is not None:
-            root = await tasks.worktree_for(daemon, request.task, agent)
         while True:
+            if request.task is not None:
+                root = await tasks.worktree_for(daemon, request.task, agent)
             claim = self.claims.get(agent.name)
             if claim is not None and claim.closing:
                 await self.close(claim)

@@ -6,6 +6,7 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import trio
@@ -21,7 +22,12 @@ from repofs.tree import Tree
 
 # Long enough that a harness launching agents in turn does not pay for a new daemon each time.
 _IDLE_SECONDS = 60.0
-_LOG_SECONDS = 0.05
+_FLUSH_SECONDS = 0.05
+
+
+async def _soon(flush: Callable[[], None]) -> None:
+    await trio.sleep(_FLUSH_SECONDS)
+    flush()
 
 
 class Server:
@@ -36,7 +42,7 @@ class Server:
         daemon, tree = self._daemon, self._daemon.tree
         mounts.clear(tree)
         mounts.views_folder(tree).mkdir(parents=True, exist_ok=True)
-        daemon.log.on_pending = lambda: daemon.nursery.start_soon(self._flush_log_soon)
+        daemon.log.on_pending = partial(daemon.nursery.start_soon, _soon, daemon.log.flush)
         try:
             await daemon.committer.recover()
             daemon.filesystem.mount(mounts.views_folder(tree))
@@ -91,10 +97,6 @@ class Server:
     async def _until_signalled(self) -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             await anext(signals)
-
-    async def _flush_log_soon(self) -> None:
-        await trio.sleep(_LOG_SECONDS)
-        self._daemon.log.flush()
 
     async def _serve(self, stream: trio.SocketStream) -> None:
         daemon, peer = self._daemon, Peer(stream)

@@ -12,6 +12,7 @@ from pyfuse3 import EntryAttributes, FUSEError
 from repofs.fs.entry import IS_ROOT, Entry
 from repofs.fs.gate import Gate
 from repofs.fs.handle import Handles
+from repofs.fs.hints import Hints
 from repofs.fs.kernel import Kernel
 from repofs.fs.mirror import Mirror, stale
 from repofs.fs.node import Node, VirtualNode
@@ -67,6 +68,13 @@ def by_descriptor(fd: int, name: bytes = b"") -> bytes:
     return b"/proc/self/fd/%d/%s" % (fd, name) if name else b"/proc/self/fd/%d" % fd
 
 
+def look(folder_fd: int, name: bytes) -> os.stat_result | None:
+    try:
+        return os.lstat(name, dir_fd=folder_fd)
+    except FileNotFoundError:
+        return None
+
+
 def is_operators_git(folder: Entry, fd: int, name: bytes) -> bool:
     return (
         name == b".git"
@@ -86,6 +94,7 @@ class Core:
         self.handles = Handles(self.kernel)
         self.mirror = Mirror(self.kernel, self.handles)
         self.watcher = Watcher(self.mirror, self.kernel)
+        self.hints = Hints()
         self.gate = Gate()
         self.changes = changes
         self.nodes: dict[int, Node] = {}
@@ -158,7 +167,7 @@ class Core:
         attributes = self.mirror.describe(node.entry, info)
         attributes.st_ino = node.id
         node.cached = True
-        node.size = info.st_size
+        node.tell_size(info.st_size)
         return attributes
 
     def forget(self, references: list[tuple[int, int]]) -> None:
@@ -189,11 +198,9 @@ class Core:
         fd, folder_info = self.mirror.open(parent)
         try:
             check_mode(folder_info, 0o300)
-            # Asking first is quicker than catching the error, and most new names are missing.
-            there = os.access(name, os.F_OK, dir_fd=fd, follow_symlinks=False)
-            info = os.lstat(name, dir_fd=fd) if there else None
+            info = look(fd, name)
             spot = Spot(folder, parent, fd, name, folder.place.child(text), info)
-            if there and is_operators_git(parent, fd, name):
+            if info and is_operators_git(parent, fd, name):
                 raise folder.view.deny(operation, spot.shown)
         except BaseException:
             os.close(fd)

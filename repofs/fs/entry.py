@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,12 @@ if TYPE_CHECKING:
 IS_ROOT = os.geteuid() == 0
 OWNER = os.geteuid(), os.getegid()
 CACHED_SECONDS = 3600.0
+_CLOCK_TICK_NS = 20_000_000
+
+
+def settled(ctime_ns: int) -> int | None:
+    """The timestamp, unless it is so recent that another change could leave it as it is."""
+    return ctime_ns if time.time_ns() - ctime_ns > _CLOCK_TICK_NS else None
 
 
 def identity(info: os.stat_result) -> int:
@@ -54,7 +61,7 @@ class Volume:
 class Entry:
     __slots__ = (
         *("attributes", "children", "gone", "identity", "is_folder", "listing", "name"),
-        *("nodes", "number", "parent", "path", "twins", "volume", "watch"),
+        *("nodes", "number", "parent", "path", "searchable", "twins", "volume", "watch"),
     )
 
     def __init__(
@@ -67,6 +74,7 @@ class Entry:
         self.identity = identity(info)
         self.number = info.st_ino
         self.is_folder = stat.S_ISDIR(info.st_mode)
+        self.searchable = True
         self.gone = False
         self.nodes: dict[View, Node] = {}
         self.children: dict[bytes, Entry] = {}
@@ -74,7 +82,7 @@ class Entry:
         self.watch: int | None = None
         # Both are kept only while inotify would tell us of a change.
         self.attributes: pyfuse3.EntryAttributes | None = None
-        self.listing: tuple[bytes, ...] | None = None
+        self.listing: dict[bytes, None] | None = None
 
     def below(self, name: bytes) -> bytes:
         return self.path + b"/" + name if self.path else name

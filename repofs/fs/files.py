@@ -1,9 +1,9 @@
 """Opening, reading and writing files."""
 
 import errno
+import mmap
 import os
 import stat
-import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
@@ -13,7 +13,7 @@ from pyfuse3 import FileInfo, FUSEError, RequestContext
 
 from repofs.errors import Refusal
 from repofs.fs.core import APPEND, WRITE, Core, by_descriptor, check_mode
-from repofs.fs.entry import Entry
+from repofs.fs.entry import Entry, settled
 from repofs.fs.handle import FileHandle
 from repofs.fs.lookup import Retries
 from repofs.fs.mirror import stale
@@ -25,8 +25,14 @@ from repofs.fs.view import View
 SET_ID = stat.S_ISUID | stat.S_ISGID
 _MODE_BITS = {os.O_RDONLY: 0o400, os.O_WRONLY: 0o200, os.O_RDWR: 0o600, os.O_ACCMODE: 0o600}
 _EXECUTING = 0x20  # the kernel's own open, for execve
-# A file changed this recently could change again with no change to its timestamp.
-_RACY_NS = 20_000_000
+
+
+def _is_append(handle: FileHandle, offset: int) -> bool:
+    """The kernel sends an append at its own idea of the end, which may be old. Other writes on such
+    a descriptor come from a mapping, always at the start of a page, or follow an `F_SETFL`."""
+    node = handle.node
+    mapped = handle.flags & os.O_RDWR and offset % mmap.PAGESIZE == 0
+    return offset >= node.size or (node.outrun and not mapped)
 
 
 class Files:
@@ -81,7 +87,7 @@ class Files:
             view.record_read(entry, "open")
         unchanged = node.pages == info.st_ctime_ns
         if not unchanged:
-            node.pages = info.st_ctime_ns if time.time_ns() - info.st_ctime_ns > _RACY_NS else None
+            node.pages = settled(info.st_ctime_ns)
             if info.st_size != node.size and not flags & os.O_TRUNC:
                 core.mirror.touched(entry)  # changed on disk, and inotify has yet to say so
         return self.register(FileHandle(fd, flags, node, view, entry), unchanged)
@@ -94,16 +100,20 @@ class Files:
             handle.flags & os.O_ACCMODE == os.O_WRONLY or node.level is APPEND
         )
         number = self._core.handles.add(handle)
+        self._core.hints.give(node.id)
         return FileInfo(number, direct, keep_cache)
 
     def _prepare_graft(self, view: View, entry: Entry, pid: int) -> None:
         graft = view.grafts.get(entry.volume)
         hook = graft.before_open if graft else None
         if hook and (work := hook(os.fsdecode(entry.path), pid)):
-            raise Retry(partial(self._then_catch_up, work))
+            raise Retry(partial(self._then_catch_up, work, view, entry))
 
-    async def _then_catch_up(self, work: Awaitable[None]) -> None:
-        await work
+    async def _then_catch_up(self, work: Awaitable[None], view: View, entry: Entry) -> None:
+        try:
+            await work
+        except Refusal as refusal:
+            raise view.refuse("open", view.shown_path(entry.volume, entry.path), refusal) from None
         self._core.watcher.catch_up()
 
     def _check_may_change(self, node: Node, view: View, entry: Entry, flags: int) -> None:
@@ -146,16 +156,14 @@ class Files:
             return self._special.write(number, offset, data)
         node, entry = handle.node, handle.entry
         self.check_writable(handle, "write")
-        # The kernel's idea of the end may be old. What it sends from below that end comes from
-        # a mapping, not from an append.
-        appending = handle.flags & os.O_APPEND and (
-            handle.flags & os.O_WRONLY or offset >= node.size
-        )
+        appending = handle.flags & os.O_APPEND and _is_append(handle, offset)
         if node.level is APPEND and not appending:
             if offset != os.fstat(handle.fd).st_size:
                 raise handle.view.deny("write", os.fsdecode(entry.path))
             appending = True
         written = os.pwritev(handle.fd, (data,), offset, os.RWF_APPEND if appending else 0)
+        if offset == node.size:
+            node.outrun = False
         node.size = max(node.size, offset + written)
         self._core.mirror.touched(entry, by=node, content=True)
         if not handle.logged:

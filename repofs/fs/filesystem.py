@@ -57,7 +57,7 @@ class Filesystem:
         names = Names(core, lookups, files)
         metadata = Metadata(core, files, special, self._main.fd)
         self._operations = Operations(
-            core.kernel,
+            core,
             self._loop,
             *(core.forget, lookups.lookup, lookups.getattr, lookups.readlink),
             *(listings.opendir, listings.readdir, listings.fsyncdir, listings.releasedir),

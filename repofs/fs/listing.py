@@ -1,5 +1,6 @@
 """Listing folders."""
 
+import errno
 import os
 import stat
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import pyfuse3
 from pyfuse3 import FUSEError, ReaddirToken, RequestContext
 
-from repofs.fs.core import HIDDEN, Core, check_mode
-from repofs.fs.entry import CACHED_SECONDS, Entry
+from repofs.fs.core import HIDDEN, Core
+from repofs.fs.entry import CACHED_SECONDS, Entry, settled
 from repofs.fs.lookup import Lookups, is_visible
 from repofs.fs.mirror import stale
 from repofs.fs.node import Node, VirtualNode, virtual_attributes
@@ -36,6 +37,7 @@ class Listings:
         self._core = core
         self._lookups = lookups
         self._open: dict[int, _Listing] = {}
+        self._readers: dict[Node | None, int] = {}
 
     def opendir(self, id: int, context: RequestContext) -> int:
         core = self._core
@@ -45,17 +47,28 @@ class Listings:
             entry = node.entry
             if entry is None:
                 raise stale()
-            known = entry.attributes
-            if known is None or not known.st_mode & stat.S_IRUSR:
-                check_mode(core.mirror.stat(entry), stat.S_IRUSR)
+            known = entry.attributes or core.mirror.describe(entry, core.mirror.stat(entry))
+            if not known.st_mode & stat.S_IRUSR:
+                raise FUSEError(errno.EACCES)
+            self._let_kernel_cache(node, known.st_ctime_ns)
             if node.view.log_reads:
                 node.view.record_read(entry, "list")
         number = next(core.handles.numbers)
         self._open[number] = _Listing(node)
+        self._readers[node] = self._readers.get(node, 0) + 1
         return number
 
+    def _let_kernel_cache(self, node: Node, ctime_ns: int) -> None:
+        if node.pages == ctime_ns:
+            self._core.hints.give(node.id, keep_listing=True)
+        elif node not in self._readers and settled(ctime_ns):
+            # With no other reader, which could fill the cache from an older listing.
+            node.pages = ctime_ns if self._core.hints.give(node.id) else None
+
     def releasedir(self, number: int) -> None:
-        del self._open[number]
+        node = self._open.pop(number).node
+        if (others := self._readers.pop(node) - 1) > 0:
+            self._readers[node] = others
 
     def fsyncdir(self, number: int, data_only: bool) -> None:
         node = self._open[number].node
@@ -89,7 +102,7 @@ class Listings:
             return names
         self._core.watcher.catch_up()
         if folder.listing is not None:
-            return folder.listing
+            return tuple(folder.listing)
         fd, info = self._core.mirror.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         if info.st_size > _LARGE_FOLDER_BYTES:
 
@@ -99,7 +112,7 @@ class Listings:
             raise in_thread(read, node.view.threads)
         names = _list_and_close(fd)
         if folder.watch is not None:
-            folder.listing = names
+            folder.listing = dict.fromkeys(names)
         return names
 
     def _send(
@@ -136,15 +149,15 @@ class Listings:
                         attributes = self._core.mirror.describe(entry, info)
                     node = self._core.node_for(folder.view, entry, place)
                 attributes.st_ino = node.id
-                uncached = node.shared or parent.watch is None
+                uncached = node.shared or parent.watch is None or not parent.searchable
                 attributes.entry_timeout = 0 if uncached else CACHED_SECONDS
                 if not _reply(token, name, attributes, offset + 1):
                     if not node.lookups:
                         self._core.drop(node)
                     return
+                node.tell_size(attributes.st_size)
                 node.lookups += 1
                 node.cached = True
-                node.size = attributes.st_size
         finally:
             if fd is not None:
                 os.close(fd)

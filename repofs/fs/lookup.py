@@ -9,13 +9,16 @@ from contextlib import suppress
 import pyfuse3
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext
 
-from repofs.fs.core import HIDDEN, Core, check_mode, is_operators_git
+from repofs.fs.core import HIDDEN, Core, check_mode, is_operators_git, look
 from repofs.fs.entry import Entry, attributes_of
 from repofs.fs.mirror import stale
 from repofs.fs.node import Borrowed, Node, VirtualNode, virtual_attributes
 from repofs.policy import Place
 
 _RETRY_SECONDS = 1.0
+# Never cached: a file made straight on the disk must be found by the very next open.
+_MISSING = EntryAttributes()
+_MISSING.entry_timeout = 0
 
 
 class Retries:
@@ -71,15 +74,16 @@ class Lookups:
             return self.extra(folder, name, pid)
         if parent is None:
             raise FUSEError(errno.ENOENT) if isinstance(folder, VirtualNode) else stale()
+        if parent.listing is not None and name not in parent.listing and core.watcher.is_quiet():
+            return _MISSING
         fd, folder_info = core.mirror.open(parent)
         try:
             check_mode(folder_info, stat.S_IXUSR)
-            try:
-                info = os.lstat(name, dir_fd=fd)
-            except FileNotFoundError:
+            info = look(fd, name)
+            if info is None:
                 if name in parent.children:
                     core.mirror.removed(parent.children[name])
-                raise FUSEError(errno.ENOENT) from None
+                return _MISSING
             place = folder.place.child(os.fsdecode(name))
             if not is_visible(place, parent, fd, name, info):
                 path = os.fsdecode(parent.below(name))
@@ -163,5 +167,5 @@ def nameless_attributes(node: Node, info: os.stat_result) -> EntryAttributes:
     attributes = attributes_of(info)
     attributes.st_ino = node.id
     attributes.attr_timeout = 0
-    node.size = info.st_size
+    node.tell_size(info.st_size)
     return attributes

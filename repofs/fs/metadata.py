@@ -106,6 +106,8 @@ class Metadata:
             elif resizing:
                 check_mode(info, stat.S_IWUSR)
                 os.truncate(path, wanted.st_size)
+            if fields.update_uid or fields.update_gid:
+                os.chown(path, -1, -1)  # moves only the ctime
             if fields.update_mode:
                 os.chmod(path, stat.S_IMODE(wanted.st_mode))
             if fields.update_atime or (fields.update_mtime and not resizing):
@@ -139,6 +141,8 @@ class Metadata:
         node = self._core.node(id)
         if isinstance(node, VirtualNode):
             mode = node.attributes(context.pid).st_mode
+        elif node.last is not None:
+            mode = node.last.st_mode
         else:
             with self._opened(node) as (_, fd, info):
                 mode = info.st_mode
@@ -158,11 +162,14 @@ class Metadata:
     def getxattr(self, id: int, name: bytes, context: RequestContext) -> bytes:
         if not _passes_through(name) or isinstance(node := self._core.node(id), VirtualNode):
             raise FUSEError(errno.ENODATA)
-        with self._opened(node) as (_, fd, _):
+        with self._opened(node) as (_, fd, info):
+            check_mode(info, stat.S_IRUSR)
             return os.getxattr(by_descriptor(fd), name)
 
     def listxattr(self, id: int, context: RequestContext) -> list[bytes]:
         if id not in self._core.nodes or isinstance(node := self._core.node(id), VirtualNode):
+            return []
+        if node.last is not None and not node.handles:
             return []
         with self._opened(node) as (_, fd, _):
             return list(filter(_passes_through, map(os.fsencode, os.listxattr(by_descriptor(fd)))))
@@ -180,7 +187,8 @@ class Metadata:
         node = self._core.node(id)
         if isinstance(node, VirtualNode) or not _passes_through(name):
             raise FUSEError(errno.ENOTSUP)
-        with self._changing(node, self._core.caller(node, pid), "setattr") as (fd, _):
+        with self._changing(node, self._core.caller(node, pid), "setattr") as (fd, info):
+            check_mode(info, stat.S_IWUSR)
             yield by_descriptor(fd)
 
 

@@ -7,6 +7,7 @@ invalidates the attributes of every other node of that file. A node whose name i
 
 import errno
 import os
+import stat
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -86,6 +87,11 @@ class Mirror:
     def describe(self, entry: Entry, info: os.stat_result) -> pyfuse3.EntryAttributes:
         """Attributes for the kernel, which may keep them only if we would hear of a change."""
         attributes = attributes_of(info)
+        if entry.is_folder and entry.searchable != bool(info.st_mode & stat.S_IXUSR):
+            entry.searchable, entry.listing = not entry.searchable, None
+            for child in entry.children.values():  # the kernel checks no mode on a cached name
+                for view in child.nodes:
+                    self.drop_name(child, view, urgent=False)
         heard = entry.parent is None or entry.parent.watch is not None
         attributes.entry_timeout = CACHED_SECONDS if heard else 0
         # A write through another name of the file would tell only that name's folder.

@@ -85,7 +85,7 @@ class Names:
         core = self._core
         id = self._lookups.lookup(folder_id, name, context).st_ino
         try:
-            opened = self._files.open_node(core.nodes[id], core.node(folder_id).view, flags, 0)
+            opened = self._files.open_node(core.node(id), core.node(folder_id).view, flags, 0)
             return opened, self._lookups.lookup(folder_id, name, context)
         finally:
             core.forget([(id, 1)])

@@ -72,11 +72,16 @@ class Node:
         self.lookups = 0
         self.cached = False  # the kernel may hold its attributes
         self.size = 0  # as the kernel last heard it
+        self.outrun = False  # the kernel may be choosing offsets from an older size
         self.pages: int | None = None  # the ctime at which the kernel's cached content was good
         self.handles: tuple[FileHandle, ...] = ()
         self.extras: dict[bytes, Extra] | None = None
         # Set once the name was removed in a way that the kernel saw, so no path leads here.
         self.last: pyfuse3.EntryAttributes | None = None
+
+    def tell_size(self, size: int) -> None:
+        if size != self.size:
+            self.size, self.outrun = size, self.lookups > 0
 
     @property
     def path(self) -> str:

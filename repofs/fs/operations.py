@@ -10,7 +10,7 @@ import pyfuse3
 from pyfuse3 import FUSEError
 
 from repofs.errors import RepofsError
-from repofs.fs.kernel import Kernel
+from repofs.fs.core import Core
 from repofs.fs.loop import RequestLoop
 from repofs.fs.retry import Retry
 
@@ -26,20 +26,21 @@ _CHANGES = {*_LOCKED_FOLDERS, "flush", "fsync", "open", "write"} - {"lookup"}
 class Operations(pyfuse3.Operations):
     supports_dot_lookup = False
 
-    def __init__(self, kernel: Kernel, loop: RequestLoop, *handlers: Callable[..., Any]) -> None:
-        self._kernel = kernel
+    def __init__(self, core: Core, loop: RequestLoop, *handlers: Callable[..., Any]) -> None:
+        self._core = core
         self._loop = loop
         for handler in handlers:
             setattr(self, handler.__name__, self._guard(handler))
 
     def _guard(self, handler: Callable[..., Any]) -> Callable[..., Any]:
-        kernel, name = self._kernel, handler.__name__
+        kernel, name = self._core.kernel, handler.__name__
         locked = _LOCKED_FOLDERS.get(name, ())
 
         async def wait(until: Callable[[], Any], arguments: tuple[Any, ...]) -> None:
             self._loop.step_aside()
             with kernel.locking(tuple(arguments[index] for index in locked)):
                 await until()
+            self._core.hints.discard()
 
         async def guarded(*arguments: Any) -> Any:
             try:

@@ -197,6 +197,7 @@ class Renames:
         level = place.folder if entry.is_folder else place.file
         if entry.is_folder and level is not HIDDEN:
             node.place, node.level, node.extras = place, level, view.extras_in(entry)
+            node.pages = None  # other names may be hidden here
         elif level is node.level and node.shared == (place.common and level is WRITE):
             node.place = place
         else:

@@ -2,6 +2,7 @@
 
 import errno
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from repofs.errors import Refusal
 
@@ -21,8 +22,9 @@ class SpecialHandle(ABC):
     def flush(self) -> None:  # noqa: B027
         """A descriptor was closed; copies of it may remain."""
 
-    def fsync(self) -> None:  # noqa: B027
-        """The writer asked for its data to be safe."""
+    def fsync(self) -> Callable[[], None] | None:
+        """The writer asked for its data to be safe. Returns any slow work that this takes."""
+        return None
 
     def release(self) -> None:  # noqa: B027
         """The last descriptor is gone. A refusal here reaches the log, but not the writer."""

@@ -11,6 +11,7 @@ from repofs.errors import Refusal
 from repofs.fs.core import Core
 from repofs.fs.mirror import stale
 from repofs.fs.node import VirtualNode
+from repofs.fs.retry import in_thread
 from repofs.fs.special import SpecialHandle
 from repofs.fs.view import View
 
@@ -61,7 +62,9 @@ class SpecialFiles:
 
     def fsync(self, number: int) -> None:
         with self._using(number, "write") as handle:
-            handle.fsync()
+            slow = handle.fsync()
+        if slow is not None:
+            raise in_thread(slow, self._open[number][0].view.threads, then_done=True)
 
     def release(self, number: int) -> None:
         if number in self._open:

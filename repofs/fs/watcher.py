@@ -31,9 +31,12 @@ class Watcher:
                     nursery.start_soon(self._kernel.settle)
                 await trio.sleep(_BATCH_SECONDS)
 
+    def is_quiet(self) -> bool:
+        return not self._queue.poll(0)
+
     def catch_up(self) -> None:
         """Take in every change that was complete before this call."""
-        if not self._queue.poll(0):
+        if self.is_quiet():
             return
         changes: dict[tuple[int, str], int] = {}
         for watch, mask, _, name in self._mirror.inotify.read(timeout=0):

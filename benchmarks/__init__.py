@@ -1,0 +1,1 @@
+"""Times repofs beside its peers. Run with `./dev bench`."""
