@@ -55,6 +55,7 @@ class Node:
             "last",
             "level",
             "lookups",
+            "outrun",
             "pages",
         ),
         *("peers", "place", "shared", "size", "view"),
