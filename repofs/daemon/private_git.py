@@ -16,6 +16,7 @@ from repofs.history.private import settings
 from repofs.history.private.ownership import Authorship
 from repofs.history.private.process import Process, git_command, process
 from repofs.history.private.repository import PrivateGit, clear_workshops, home_of
+from repofs.history.private.settings import Reach
 from repofs.history.tasks.records import Records, worktree_of
 from repofs.tree import Tree
 
@@ -69,6 +70,7 @@ class _Keeper:
         self.git = PrivateGit(tree, worktree, agent, task, trio.from_thread.run_sync)
         self._followed: int | None = None
         self._refreshed: deque[Process] = deque(maxlen=_REMEMBERED_PROCESSES)
+        self._discarding: set[Process] = set()
 
     def before_open(self, path: str, pid: int) -> Awaitable[None] | None:
         # Every git command starts by opening HEAD.
@@ -91,9 +93,9 @@ class _Keeper:
             barriers, threads = self._common.barriers, self._common.threads
             try:
                 await trio.to_thread.run_sync(self.git.follow, limiter=threads)
-                if settings.needs_ownership(caller.command):
+                if reach := self._reach(caller):
                     mark = self.git.mark_ownership
-                    await trio.to_thread.run_sync(mark, self._authorship(), limiter=threads)
+                    await trio.to_thread.run_sync(mark, reach, self._authorship(), limiter=threads)
             except (RepofsError, OSError) as error:
                 # The cause may name a hidden file, so only the operator hears it.
                 self._daemon.log.write(
@@ -107,6 +109,14 @@ class _Keeper:
                 ) from error
             self._followed = barriers
             self._refreshed.append(caller)
+
+    def _reach(self, caller: Process) -> Reach | None:
+        """Commands share one index, so the narrowest holds while one that discards work runs."""
+        reach = settings.reach(caller.command)
+        self._discarding = {each for each in self._discarding if process(each.pid) == each}
+        if reach is Reach.UNSHARED:
+            self._discarding.add(caller)
+        return Reach.UNSHARED if reach and self._discarding else reach
 
     def _authorship(self) -> Authorship:
         if self._task:

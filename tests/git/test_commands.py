@@ -32,6 +32,7 @@ def test_status_shows_only_the_agents_own_changes(repo):
     sh(a, "echo mine > a/one.txt; mkdir a/sub; echo x > 'a/sub/[odd] *name '")
     assert status(a) == [" M a/one.txt", '?? "a/sub/[odd] *name "']
     assert sh(a, "git diff --name-only") == "a/one.txt"
+    assert sh(a, "cd b; git status --porcelain").split("\n") == [" M a/one.txt", "?? a/sub/"]
 
 
 def test_status_stays_clean_while_a_peer_makes_files(repo):
@@ -101,13 +102,30 @@ def test_reset_to_an_older_commit_moves_only_own_files(repo):
     assert status(a) == []
 
 
-def test_a_shared_file_is_the_agents_until_a_peer_changes_it_too(repo):
+def test_a_file_that_both_changed_is_shown_to_both_and_put_back_by_neither(repo):
     a, b = worker(repo, "a"), worker(repo, "b")
+    assert sh(a, "echo mine > lock.json; git reset -q --hard; cat lock.json") == "{}"
     sh(a, "echo mine > lock.json; git add lock.json; git commit -m Lock; echo more >> lock.json")
-    assert status(a) == [" M lock.json"]
     sh(b, "echo peer >> lock.json")
-    sh(a, "git reset --hard HEAD~1")
+    assert status(a) == status(b) == [" M lock.json"]
+    sh(a, "git stash; git reset --hard HEAD~1")
     assert (a / "lock.json").read_text() == "mine\nmore\npeer\n"
+
+
+def test_a_stash_is_not_applied_over_a_peers_edit(repo):
+    a, b = worker(repo, "a"), worker(repo, "b")
+    sh(a, "echo mine > lock.json; git stash")
+    sh(b, "echo peer > lock.json")
+    assert "would be overwritten" in attempt(a, "git stash pop").stderr
+    assert sh(a, "cat lock.json; git stash list | wc -l").split() == ["peer", "1"]
+
+
+def test_reset_spares_the_agent_whose_turn_came_between(repo):
+    for name, script in [("x", "echo x >> a/one.txt"), ("y", "echo y >> a/one.txt")]:
+        with repo.mount("editor", name=name) as view:
+            sh(view.path, script)
+    again = repo.mount("editor", name="x").path
+    assert sh(again, "cd a; git reset -q --hard; cat one.txt") == "a one\nx\ny"
 
 
 def test_reset_spares_what_the_operator_has_not_committed(repo):
@@ -201,9 +219,10 @@ def test_a_filtered_file_is_never_replaced_by_its_pointer(repo):
     assert sh(a, "touch a/x.bin; git reset -q --hard; cat a/x.bin") == "content"
 
 
-def test_git_works_under_run(repo):
+@pytest.mark.parametrize("fast", [False, True])
+def test_git_works_under_run(repo, fast):
     script = "echo 2 > a/one.txt; git commit -qam Mine; git log --format=%s; git status -s"
-    result = repo.run("worker", ["sh", "-ec", script], {"id": "a"})
+    result = repo.run("worker", ["sh", "-ec", script], {"id": "a"}, fast=fast)
     assert (result.stdout, result.stderr) == ("Mine\nStart\n", "")
 
 

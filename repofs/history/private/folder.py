@@ -111,9 +111,15 @@ class OwnFolder:
             elif path.count("/") < _MAX_DEPTH:
                 yield from self.files(path)
 
+    def _object_files(self) -> Iterator[str]:
+        return filter(_OBJECT_FILE.fullmatch, self.files("objects"))
+
+    def has_objects(self) -> bool:
+        return any(self._object_files())
+
     def lend_objects(self, destination: Path) -> None:
         """Link the agent's objects, and nothing that could point elsewhere, below `destination`."""
-        for path in filter(_OBJECT_FILE.fullmatch, self.files("objects")):
+        for path in self._object_files():
             link = destination / path
             link.parent.mkdir(parents=True, exist_ok=True)
             with suppress(OSError), self._above(path) as (folder, name):

@@ -11,6 +11,7 @@ from repofs.beneath import FOLDER, open_beneath
 from repofs.history.private import settings
 from repofs.history.private.index import Entry
 from repofs.history.private.listing import GITLINK, Files, folders_above
+from repofs.history.private.settings import Reach
 from repofs.history.private.sight import Sight
 from repofs.history.private.workshop import lines
 from repofs.policy import Level
@@ -30,27 +31,25 @@ class Authorship:
 @dataclass
 class Ownership:
     sight: Sight
+    reach: Reach
     authorship: Authorship
     dirty: Collection[str]
     # git-lfs and its like are not set up in a view, where git would put a pointer in their place.
     filtered: Collection[str]
 
     def is_mine(self, path: str) -> bool:
-        """Whether putting this file back to a commit's version can cost only this agent's work."""
         agent, place = self.sight.agent, self.sight.place(path)
         if place is None or place.file < Level.APPEND or place.scratch:
             return False
         if path in self.filtered or path in agent.policy.documents:
             return False
-        sole_writer = place.file == Level.WRITE and not place.common
-        if authors := self.authorship.authors.get(path):
-            if agent.name in authors and (sole_writer or len(authors) == 1):
-                return True
-            if path in self.dirty:
-                return False
-        if self.authorship.alone:
+        if self.reach is Reach.WRITABLE or self.authorship.alone:
             return True
-        return sole_writer and (path not in self.dirty or self._unwatched(path))
+        sole_writer = place.file == Level.WRITE and not place.common
+        authors = self.authorship.authors.get(path, ())
+        if agent.name in authors and (self.reach is Reach.OWN or len(authors) == 1):
+            return True
+        return sole_writer and (path not in self.dirty or (not authors and self._unwatched(path)))
 
     def _unwatched(self, path: str) -> bool:
         return any(folder in self.authorship.unwatched for folder in ("", *folders_above(path)))
@@ -73,7 +72,7 @@ class Ownership:
                     closed[folder] = self._closed_folder(path, my_folders)
                 foreign.add(closed[folder] or path)
         # New files are let through by name: a list of peers' files would be out of date at once.
-        new = mine - tracked
+        new = set() if self.reach is Reach.WRITABLE else mine - tracked
         shown = [f"!{_pattern(path)}" for path in sorted(new | _folders_holding(new))]
         avoided = [_pattern(path) for path in sorted(foreign - my_folders)]
         return {

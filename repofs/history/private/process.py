@@ -41,5 +41,6 @@ def git_command(pid: int) -> str | None:
         if word in _OPTIONS_WITH_VALUE:
             next(words, None)
         elif not word.startswith("-"):
-            return word
+            applies = word == "stash" and next(words, None) in ("apply", "pop")
+            return "stash apply" if applies else word
     return ""

@@ -22,6 +22,7 @@ from repofs.history.private.listing import File, Files
 from repofs.history.private.ownership import Authorship, Ownership
 from repofs.history.private.record import Record
 from repofs.history.private.scrub import OwnWork, Scrub
+from repofs.history.private.settings import Reach
 from repofs.history.private.sight import Sight
 from repofs.history.private.source import Source
 from repofs.history.private.workshop import Workshop, lines, workshop
@@ -32,6 +33,7 @@ AtOnce = Callable[[Callable[[], Any]], Any]
 
 # File times come from a coarser clock than ours.
 _CLOCK_SLACK_NS = 20_000_000
+_LOCK_SECONDS = 1
 
 
 def home_of(tree: Tree, agent_name: str, task: str | None) -> Path:
@@ -188,7 +190,7 @@ class PrivateGit:
             # Should the agent's repository be beyond reading, it starts afresh.
             with self._shop() as shop, suppress(GitError):
                 packs.link(fresh, shop.objects / "pack")
-                shop.borrow(earlier)
+                shop.borrow(earlier / "objects")
                 shop.stop_history_at({*old.shallow, *new.shallow})
                 scrub = Scrub(shop, is_secret, served, base.commits)
                 followed = (
@@ -201,6 +203,8 @@ class PrivateGit:
                     shop.pack(more, fresh)
                 files |= scrub.carry_over(work, present | more)
                 new.followed = followed
+            if not self.own.has_objects():
+                shutil.rmtree(earlier)
 
         with self._shop() as trash:
 
@@ -222,7 +226,7 @@ class PrivateGit:
             self._at_once(swap)
 
     def _set_aside(self, work: OwnWork) -> Path:
-        """Keep the repository as it was for the operator. Returns its objects."""
+        """Keep the repository as it was for the operator."""
         (shelf := self._home / "set-aside").mkdir(exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=shelf))
         copy = Workshop(folder, self._source.object_format)
@@ -232,7 +236,7 @@ class PrivateGit:
         (folder / "packed-refs").write_bytes(lines(f"{v} {k}" for k, v in work.tips().items()))
         if work.head.ref:
             (folder / "HEAD").write_bytes(lines([f"ref: {work.head.ref}"]))
-        return copy.objects
+        return folder
 
     def _config(self) -> bytes:
         source = self._source
@@ -245,34 +249,42 @@ class PrivateGit:
             with suppress(IsADirectoryError):
                 self.own.write("shallow", lines(record.shallow))
 
-    def mark_ownership(self, authorship: Authorship) -> None:
+    def mark_ownership(self, reach: Reach, authorship: Authorship) -> None:
         """Bring the index's flags and the pattern files up to date with who changed what."""
-        own, began_ns = self.own, time.time_ns() - _CLOCK_SLACK_NS
-        ownership = Ownership(self._sight, authorship, self._source.dirty(), self._filtered)
+        began_ns = time.time_ns() - _CLOCK_SLACK_NS
+        ownership = Ownership(self._sight, reach, authorship, self._source.dirty(), self._filtered)
+        # Another git command of this agent's may hold the index. If it does for long, the one
+        # that is waiting for us will fail on the same lock.
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while not self._mark(ownership, began_ns) and time.monotonic() < deadline:
+            time.sleep(_LOCK_SECONDS / 20)
+
+    def _mark(self, ownership: Ownership, began_ns: int) -> bool:
+        own, index = self.own, Index(self._source.object_format, [])
         version, info = own.version("index"), own.stat("index")
-        try:
-            index = Index.parse(own.read("index") or b"", self._source.object_format)
-        except UnreadableIndex:
-            index = Index(self._source.object_format, [])
+        if stored := own.read("index"):
+            try:
+                index = Index.parse(stored, index.object_format)
+            except UnreadableIndex:
+                return True
         # git trusts no entry that is as new as the index, so the index must not grow younger.
         time_ns = min(began_ns, info.st_mtime_ns if info else began_ns)
-        changed = ownership.mark(index.entries, self._files, self._source.root, time_ns)
-        content = bytes(index) if changed else None
+        files = {}
+        if ownership.mark(index.entries, self._files, self._source.root, time_ns):
+            files["index"] = bytes(index)
         tracked = {entry.path for entry in index.entries}
         patterns = ownership.patterns(tracked, [*self._files, *self._record.former_paths])
-        patterns = {path: text for path, text in patterns.items() if own.read(path) != text}
+        files |= {path: text for path, text in patterns.items() if own.read(path) != text}
 
-        def install() -> None:
-            if content and (own.index_is_locked() or own.version("index") != version):
-                # git deletes a file that leaves the sparse checkout with its flag unset.
-                patterns.pop(settings.SPARSE, None)
-            elif content:
-                own.write("index", content, time_ns)
-            for path, text in patterns.items():
-                own.write(path, text)
+        def install() -> bool:
+            # All or none: git deletes a file that leaves the sparse checkout with its flag unset.
+            if "index" in files and (own.index_is_locked() or own.version("index") != version):
+                return False
+            for path, content in files.items():
+                own.write(path, content, time_ns)
+            return True
 
-        if content or patterns:
-            self._at_once(install)
+        return not files or bool(self._at_once(install))
 
     def _save(self) -> None:
         self._record.save(self._home / "record.json")

@@ -5,6 +5,8 @@ off other people's files, but `grep` would then pass over those files. Ignore ru
 new files out of `status`, but search tools would obey them too.
 """
 
+from enum import Enum
+
 from repofs.tree import INFO_FOLDER
 
 SHOWN = f"{INFO_FOLDER}/git"
@@ -16,19 +18,36 @@ SPARSE = "info/sparse-checkout"
 # These say how files on disk relate to blobs. Nothing else is copied from the real repository.
 COPIED = ("core.autocrlf", "core.eol", "core.filemode", "core.symlinks")
 
-_NEED_NO_OWNERSHIP = {
-    *("", "blame", "branch", "cat-file", "check-attr", "check-ignore", "config", "count-objects"),
-    *("for-each-ref", "fsck", "grep", "hash-object", "log", "ls-tree", "merge-base", "reflog"),
-    *("remote", "rev-list", "rev-parse", "shortlog", "show", "show-ref", "symbolic-ref", "tag"),
-    *("var", "version"),
+
+class Reach(Enum):
+    """Which changed files a command treats as the agent's."""
+
+    UNSHARED = "those that nobody else has changed"
+    OWN = "also those that others have changed too"
+    WRITABLE = "all that it may write"
+
+
+_REACH: dict[str | None, Reach | None] = {
+    # These never look at what is marked as the agent's.
+    **dict.fromkeys((None, "", "blame", "branch", "cat-file", "check-attr", "check-ignore")),
+    **dict.fromkeys(("config", "for-each-ref", "fsck", "grep", "hash-object", "log", "ls-tree")),
+    **dict.fromkeys(("merge-base", "reflog", "remote", "rev-list", "rev-parse", "shortlog")),
+    **dict.fromkeys(("show", "show-ref", "symbolic-ref", "tag", "var", "version")),
+    # These change no file.
+    **dict.fromkeys(("status", "diff", "diff-files", "diff-index", "ls-files"), Reach.OWN),
+    **dict.fromkeys(("add", "stage", "commit", "update-index", "describe"), Reach.OWN),
+    # These make one given change, and stop at a changed file only if they can see it.
+    **dict.fromkeys(("stash apply", "cherry-pick", "revert", "am", "apply"), Reach.WRITABLE),
+    **dict.fromkeys(("rm", "mv"), Reach.WRITABLE),
 }
-_IGNORES = dict.fromkeys(("status", "commit", "stash", "clean"), STATUS_IGNORES) | dict.fromkeys(
-    ("add", "stage"), ADD_IGNORES
-)
+_IGNORES = {
+    **dict.fromkeys(("status", "commit", "stash", "clean"), STATUS_IGNORES),
+    **dict.fromkeys(("add", "stage"), ADD_IGNORES),
+}
 
 
-def needs_ownership(command: str | None) -> bool:
-    return command is not None and command not in _NEED_NO_OWNERSHIP
+def reach(command: str | None) -> Reach | None:
+    return _REACH.get(command, Reach.UNSHARED)
 
 
 def fixed(agent_name: str, object_format: str, copied: dict[str, str]) -> bytes:

@@ -80,9 +80,9 @@ class Workshop:
         return self.ask("rev-list", *words, about=tips)
 
     def pack(self, object_ids: Iterable[str], destination: Path, *more: str) -> None:
-        # The time goes into compressing and seeking deltas, not into writing.
+        # What the source has packed is copied as it is. Compressing the rest would double the wait.
         destination.mkdir(parents=True, exist_ok=True)
-        options = ("-q", "--window=0", "--compression=1", "--delta-base-offset", *more)
+        options = ("-q", "--window=0", "--compression=0", "--delta-base-offset", *more)
         self.ask("pack-objects", *options, str(destination / "pack"), about=object_ids)
 
     def made(self) -> dict[str, bytes]:
