@@ -31,7 +31,7 @@ class Request:
     task: str | None = None
     fast: bool = False
     log_reads: bool = False
-    placeholders: Sequence[str] = ()  # root folders to show as empty where there are none
+    placeholders: Sequence[str] = ()  # root files, or `folders/`, to show as empty if missing
 
 
 @dataclass(eq=False)

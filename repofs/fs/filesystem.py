@@ -97,11 +97,13 @@ class Filesystem:
         }
         for name, file in files.items():
             self._show_file(view, f"{INFO_FOLDER}/{name}", file)
-        for name in placeholders:
+        for typed in placeholders:
+            name, slash, _ = typed.partition("/")
             is_folder = os.path.isdir(view.root_folder / name)
             level = view.agent.level(name, is_folder)
             if level is HIDDEN or (level < WRITE and not os.path.lexists(view.root_folder / name)):
-                self._show(view, name, core.virtual(view, name))
+                empty = None if slash else TextFile(str)
+                self._show(view, name, core.virtual(view, name, empty, listed=False))
         self._show_common(view)
         for graft in grafts:
             self._show_graft(view, graft)

@@ -21,7 +21,10 @@ from repofs.text import printable
 _DENIALS_KEPT = 20
 _THREADS_PER_VIEW = 4
 # Names that tools try in passing, and whose refusal stops nothing.
-_PROBES = (".git", "*/.git", ".git/*", ".aider.*", "*__pycache__*", "*4913", ".*.sw?", "*/.*.sw?")
+_PROBES = (
+    *(".git", "*/.git", ".git/*", ".repofs/git/*", "*__pycache__*"),
+    *(".aider.*", ".claude", ".claude/.cc-writes*", "*4913", ".*.sw?", "*/.*.sw?"),
+)
 
 
 class View:

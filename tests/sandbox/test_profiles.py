@@ -145,3 +145,9 @@ def test_broken_settings_are_named(repo, home):
     write_files(home, {".claude/settings.json": "{oops"})
     with pytest.raises(RepofsError, match=r"settings\.json is not"):
         sh(repo, "true", agent="claude")
+
+
+def test_placeholders_appear_in_the_view_only(repo, home):
+    sh(repo, "test -f .geminiignore && ! ls -A | grep ignore", agent="gemini").check()
+    sh(repo, "test -d .codex && ! touch .codex/new", agent="codex").check()
+    assert not {".geminiignore", ".codex"} & {path.name for path in repo.tree.root.iterdir()}

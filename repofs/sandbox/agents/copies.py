@@ -71,7 +71,9 @@ class Copies:
             return
         lent[file.path] = _digest(content)
         if file.keys:
-            content = json.dumps(_parsed(self._read(file)) | json.loads(content)).encode()
+            content = json.dumps(
+                _merged(_parsed(self._read(file)), json.loads(content), join=False)
+            ).encode()
         self._write(file, content)
         for path, tokens in _token_groups(_parsed(content), file.tokens).items():
             lent[f"{file.path}:{path}"] = _digest(json.dumps(tokens).encode())
@@ -90,7 +92,7 @@ class Copies:
         if not isinstance(settings, dict):
             raise ValueError("it must start with `{`")
         if file.keys:
-            settings = {key: settings[key] for key in file.keys if key in settings}
+            settings = _picked(settings, [[*map(self._fill, key.split("/"))] for key in file.keys])
         settings = _merged(settings, file.merge)
         if os.geteuid() == 0:
             settings = _merged(settings, file.merge_as_root)
@@ -185,10 +187,22 @@ def _parsed(content: bytes | None) -> dict[str, Any]:
     return {}
 
 
-def _merged(theirs: Any, ours: Any) -> Any:
-    if isinstance(theirs, dict) and isinstance(ours, dict):
-        return theirs | {key: _merged(theirs.get(key), value) for key, value in ours.items()}
-    return theirs + ours if isinstance(theirs, list) and isinstance(ours, list) else ours
+def _picked(settings: dict[str, Any], paths: list[list[str]]) -> dict[str, Any]:
+    picked = {}
+    for key, value in settings.items():
+        rests = [path[1:] for path in paths if path[0] == key]
+        if [] in rests:
+            picked[key] = value
+        elif rests and isinstance(value, dict):
+            picked[key] = _picked(value, rests)
+    return picked
+
+
+def _merged(base: Any, added: Any, join: bool = True) -> Any:
+    """Objects are merged at every depth, and lists joined or else replaced."""
+    if isinstance(base, dict) and isinstance(added, dict):
+        return base | {key: _merged(base.get(key), value, join) for key, value in added.items()}
+    return base + added if join and isinstance(base, list) and isinstance(added, list) else added
 
 
 def _objects(login: dict[str, Any], name: str) -> dict[str, dict[str, Any]]:

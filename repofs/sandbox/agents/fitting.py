@@ -31,7 +31,9 @@ def fit(profile: Profile, layout: Layout, rules: str, cleanup: ExitStack) -> Non
     layout.add_script("repofs-hook", "repofs.sandbox.agents.hook", repr(denials))
 
     def fill(text: str) -> str:
-        return Template(text).safe_substitute(instructions=instructions, home=layout.home)
+        return Template(text).safe_substitute(
+            instructions=instructions, home=layout.home, root=layout.root
+        )
 
     for name, text in profile.own_files.items():
         layout.add_file(name, os.fsencode(fill(text)))
