@@ -50,6 +50,16 @@ class Tree(NamedTuple):
         info = self.git_dir.stat()
         return runtime_base() / f"{info.st_dev:x}-{info.st_ino:x}"
 
+    @property
+    def trusted_path(self) -> str:
+        """The search path less what agents could write, such as a virtualenv in the tree."""
+        return os.pathsep.join(
+            folder
+            for folder in os.get_exec_path()
+            if os.path.isabs(folder)
+            and not Path(os.path.realpath(folder)).is_relative_to(self.root)
+        )
+
     def relative(self, path: str | os.PathLike[str], start: str | os.PathLike[str] = "") -> str:
         """`path` as repofs names it: from the root, with `/`, and "" for the root itself."""
         absolute = Path(os.path.normpath(self.root / start / path))

@@ -45,7 +45,7 @@ class Git:
         self.tree = tree
         self._env = {
             **{name: value for name, value in os.environ.items() if _inherited(name)},
-            "PATH": _path_outside(tree.root),
+            "PATH": tree.trusted_path,
             "LC_ALL": "C",
             "GIT_TERMINAL_PROMPT": "0",
             **{f"GIT_{who}_NAME": NAME for who in ("AUTHOR", "COMMITTER")},

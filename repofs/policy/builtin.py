@@ -24,7 +24,13 @@ def built_in_lists(facts: TreeFacts) -> list[RuleList]:
         "protect": (POLICY_NAME, *facts.policy_files),
         "guarded": (*GUARDED, *facts.obeyed),
     }
-    return [
-        tuple(Rule(kind, "/" + escape(path), (literal(path),)) for path in dict.fromkeys(own))
-        for kind, own in paths.items()
-    ]
+    return [tuple(_rule(kind, path) for path in dict.fromkeys(own)) for kind, own in paths.items()]
+
+
+def _rule(kind: str, path: str) -> Rule:
+    patterns = [literal(path)]
+    if kind == "guarded":
+        # A symlink in the place of a missing parent folder would lead the operator's tools astray.
+        parents = (path[:end] for end, character in enumerate(path) if character == "/")
+        patterns += [literal(parent, files_only=True) for parent in parents]
+    return Rule(kind, "/" + escape(path), tuple(patterns))

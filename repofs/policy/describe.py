@@ -46,6 +46,8 @@ def describe(name: str, command: str, root: Place, documents: Mapping[str, Docum
 
 def _is_worth_naming(clause: Clause, root: Place) -> bool:
     """Judged on a sample path, so that no entry gives away a hidden name."""
+    if clause.rule.kind == "guarded" and not clause.folders:
+        return False
     place = root.walk(sample_path(clause.segments))
     level = place.file if clause.files else place.folder
     if clause.rule.widens and not clause.rule.is_exception:

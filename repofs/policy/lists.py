@@ -43,6 +43,9 @@ class ListReader:
     def _rule(self, item: Node, kind: str) -> Rule:
         text = item.text()
         patterns = self.patterns(item, text.removeprefix("!"))
+        if kind in LIMITS and " " in text and not item.is_quoted:
+            # Two limits run together would protect neither path.
+            raise item.error(f"`{text}` has a space; put a comma between two paths, or quote one")
         rule = Rule(kind, text, patterns, item.source, item.line, text.startswith("!"))
         if kind in ("scratch", "shared") and rule.parameters:
             raise item.error(

@@ -1,6 +1,7 @@
 """The package's only I/O: reads a policy file, and the facts about a tree that built-ins need."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable
 from functools import lru_cache
@@ -91,12 +92,14 @@ def _read_git_facts(tree: Tree) -> _GitFacts:
     stamps = _stamps(files)
 
     fields = _git_config(tree, "--show-origin", "--list")
-    origins = {
-        os.path.join(tree.root, origin.removeprefix("file:"))
-        for origin in fields[::2]
-        if origin.startswith("file:")
-    }
-    settings = dict(entry.partition("\n")[::2] for entry in fields[1::2])
+    origins, settings = set(), {}
+    for origin, entry in zip(fields[::2], fields[1::2], strict=True):
+        key, _, value = entry.partition("\n")
+        settings[key] = value
+        if origin.startswith("file:"):
+            origins.add(file := os.path.join(tree.root, origin.removeprefix("file:")))
+            if re.fullmatch(r"include(if\..*)?\.path", key):  # it may not exist yet
+                origins.add(os.path.join(os.path.dirname(file), os.path.expanduser(value)))
     hooks = settings.get("core.hookspath") or f"{tree.git_dir}/hooks"
     hooks = os.path.normpath(os.path.join(tree.root, os.path.expanduser(hooks)))
     obeyed = [f"{hooks}/{name}" for name in _HOOK_NAMES] if hooks == str(tree.root) else [hooks]
@@ -114,18 +117,12 @@ def _read_git_facts(tree: Tree) -> _GitFacts:
     return _git_facts[tree]
 
 
-def path_outside(root: Path) -> str:
-    """The search path less what agents could write, such as a virtualenv in the tree."""
-    folders = filter(os.path.isabs, os.get_exec_path())
-    return os.pathsep.join(f for f in folders if not Path(f).resolve().is_relative_to(root))
-
-
 def run_git(tree: Tree, *words: str) -> subprocess.CompletedProcess[bytes]:
     env = {name: value for name, value in os.environ.items() if name != "GIT_CONFIG"}
     return subprocess.run(
         ["git", f"--git-dir={tree.git_dir}", *words],
         cwd=tree.root,
-        env={**env, "PATH": path_outside(tree.root)},
+        env={**env, "PATH": tree.trusted_path},
         stdin=subprocess.DEVNULL,
         capture_output=True,
     )

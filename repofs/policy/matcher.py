@@ -49,7 +49,7 @@ class Matcher:
         self.clauses = list(clauses)
         self.write_grants = [c for c in self.clauses if c.rule.kind == "write" and c.rule.widens]
         self._remember = remember
-        guards = [c.segments for c in self.clauses if c.rule.kind == "guarded"]
+        guards = [c.segments for c in self.clauses if c.rule.kind == "guarded" and c.folders]
         self._naming = [_names_a_guard(clause, guards) for clause in self.clauses]
         first: dict[object, int] = {}
         self._stand_in = [
@@ -213,7 +213,7 @@ class Place:
         return sorted((glob for glob in self.globs if glob.parameters), key=lambda g: g.text)
 
     def leads(self, kinds: frozenset[str]) -> frozenset[Segment]:
-        """Segments, one of which the next name must match for a list of `kinds` to hold below."""
+        """Segments, one of which the next name must match for a list of `kinds` to act below."""
         if kinds not in self._leads:
             parts = {
                 ANY_NAME if part is GLOBSTAR else part
@@ -222,8 +222,15 @@ class Place:
             }
             if ANY_NAME in parts or not self.folder_kinds.isdisjoint(kinds):
                 parts = {ANY_NAME}
-            self._leads[kinds] = frozenset(() if "hidden" in self.folder_kinds else parts)
+            self._leads[kinds] = frozenset(() if self._rules_out(kinds) else parts)
         return self._leads[kinds]
+
+    def _rules_out(self, kinds: frozenset[str]) -> bool:
+        return "hidden" in self.folder_kinds or (
+            "protect" in self.folder_kinds
+            and kinds <= GRANTS - {"read"}
+            and not any(c.rule.kind == "protect" and c.rule.is_exception for c, _ in self._ahead)
+        )
 
     @cached_property
     def _any_glob(self) -> re.Pattern[str]:

@@ -92,9 +92,18 @@ class Node:
             raise self.error(f"{self.label} must be text, but YAML reads a {shape}; {_QUOTE}")
         if self.is_null and not self._raw.value:
             raise self.error(f"{self.label} has no value; give it one or remove it")
+        if not self.is_quoted and self._raw.end_mark.line > self._raw.start_mark.line:
+            raise self.error(
+                f"YAML reads several lines as one value of {self.label}; "
+                "start each entry with `- ` at one indentation, or put commas between them"
+            )
         if re.search("[\ud800-\udc7f\udd00-\udfff]", self._raw.value):
             raise self.error(f"{self.label} holds half of a character; write the character itself")
         return str(self._raw.value)
+
+    @property
+    def is_quoted(self) -> bool:
+        return self._raw.style in ("'", '"')
 
     def choice(self, known: Collection[str], what: str = "value") -> str:
         if self.text() not in known:
@@ -135,6 +144,10 @@ def read_yaml(text: str, source: str) -> Node:
 
 def _syntax_error(error: YAMLError, text: str, source: str) -> PolicyError:
     mark = getattr(error, "problem_mark", None)
+    if mark and "expected ','" in str(getattr(error, "problem", "")):
+        # An unclosed bracket shows only further down, as when a tag has swallowed the `]`.
+        opening = getattr(error, "context_mark", mark)
+        mark = opening if re.search(r"[\s,\[]!\S*[\]}]", text[opening.index : mark.index]) else mark
     number = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
     line = [*text.split("\n")[number : number + 1], ""][0]
     cause = getattr(error, "problem", None) or str(error).partition("\n")[0]

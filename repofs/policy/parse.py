@@ -104,7 +104,8 @@ def _documents(
             own["max_tokens"].number(MAX_TOKENS) if "max_tokens" in own else 5000,
             own["encoding"].choice(ENCODINGS, "encoding") if "encoding" in own else ENCODINGS[0],
         )
-        grants.append(Rule("documents", key.text(), (literal(path),), key.source, key.line))
+        file = literal(path, files_only=True)
+        grants.append(Rule("documents", key.text(), (file,), key.source, key.line))
     return documents, tuple(grants)
 
 

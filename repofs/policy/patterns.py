@@ -35,6 +35,7 @@ _TOKEN = re.compile(
     r"|\[(?P<negated>[!^]?+)(?P<members>[^/][^]/]*)\]|.",
     re.DOTALL,
 )
+_CURLY_QUOTES = "\u2018\u201c\u201e"
 _STRAY = {
     "\\": "folders are separated by `/`; a backslash only escapes punctuation, as in `\\[`",
     "[": "a `[` is never closed; write `\\[` for the character itself",
@@ -53,6 +54,7 @@ class Pattern(NamedTuple):
     segments: tuple[Segment, ...]
     anchored: bool = True  # it has a slash before its end
     slash: bool = False  # it ends in a slash
+    files_only: bool = False  # whatever its list; no written pattern says this
 
     @property
     def parameters(self) -> list[str]:
@@ -60,8 +62,8 @@ class Pattern(NamedTuple):
         return list(dict.fromkeys(name for glob in globs for name in glob.parameters))
 
 
-def literal(path: str, slash: bool = False) -> Pattern:
-    return Pattern(tuple(path.split("/")), slash=slash)
+def literal(path: str, files_only: bool = False) -> Pattern:
+    return Pattern(tuple(path.split("/")), files_only=files_only)
 
 
 def literal_path(segments: Sequence[Segment]) -> str | None:
@@ -79,7 +81,7 @@ def sample_path(segments: Sequence[Segment]) -> str:
 
 def escape(path: str) -> str:
     """The text of a pattern that matches `path` literally."""
-    return re.sub(r"^[!~]|^ | $|,(?= )|[*?[\]{}\\]", r"\\\g<0>", path)
+    return re.sub(rf"^[!~\s{_CURLY_QUOTES}]|\s\Z|,(?= )|[*?[\]{{}}\\]", r"\\\g<0>", path)
 
 
 def parse_pattern(text: str) -> tuple[Pattern, ...]:
@@ -93,6 +95,8 @@ def parse_pattern(text: str) -> tuple[Pattern, ...]:
             "it has a space after a comma; write a list as [a, b], alternatives as {a,b}, "
             "and `\\,` for a comma in a name"
         )
+    if text.startswith(tuple(_CURLY_QUOTES)):
+        raise PatternError('it starts with a curly quote; use plain quotes, as in "*.py"')
     if text.startswith("~/"):
         raise PatternError("patterns stay inside the tree; use `sandbox: {expose: [...]}`")
     if text.startswith("!"):

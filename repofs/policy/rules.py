@@ -92,6 +92,8 @@ def clauses(lists: Iterable[RuleList], bindings: Bindings) -> Iterator[Clause]:
 
 def _meaning(rule: Rule, pattern: Pattern) -> tuple[tuple[Segment, ...], bool, bool]:
     segments, last = pattern.segments, pattern.segments[-1]
+    if pattern.files_only:
+        return segments, True, False
     if last is GLOBSTAR:
         if rule.widens:
             return segments[:-1], False, True
@@ -104,5 +106,4 @@ def _meaning(rule: Rule, pattern: Pattern) -> tuple[tuple[Segment, ...], bool, b
     if pattern.slash:
         return segments, False, True
     ends_in_star = isinstance(last, Glob) and last.atoms[-1] is STAR
-    files_only = rule.kind == "documents" or (ends_in_star and not rule.is_exception)
-    return segments, True, not files_only
+    return segments, True, rule.is_exception or not ends_in_star
