@@ -116,12 +116,3 @@ def join_nul(fields: Iterable[str]) -> bytes:
 
 def _inherited(name: str) -> bool:
     return not name.startswith("GIT_") or name in _INHERITED or name.startswith(_INHERITED_FAMILIES)
-
-
-def _path_outside(root: Path) -> str:
-    """The search path less what agents could write, such as a virtualenv in the tree."""
-    return os.pathsep.join(
-        folder
-        for folder in os.get_exec_path()
-        if os.path.isabs(folder) and not Path(os.path.realpath(folder)).is_relative_to(root)
-    )

@@ -149,11 +149,16 @@ def _syntax_error(error: YAMLError, text: str, source: str) -> PolicyError:
         opening = getattr(error, "context_mark", mark)
         mark = opening if re.search(r"[\s,\[]!\S*[\]}]", text[opening.index : mark.index]) else mark
     number = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
-    line = [*text.split("\n")[number : number + 1], ""][0]
+    lines = text.split("\n")
+    line = "".join(lines[number : number + 1])
     cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
     unquoted = re.sub(r"\"[^\"]*\"|'[^']*'|\s#.*", "", line)
     if "\t" in line:
         cause, cure = "YAML does not allow a tab here", "use spaces"
+    elif "\xa0" in "".join(lines[max(0, number - 1) : number + 1]):
+        cause, cure = "there is a no-break space here or on the line above", "use a plain space"
+    elif line.startswith("```"):
+        cause, cure = "this is a Markdown fence", "remove the line"
     elif "depth" in cause.lower():
         cause, cure = f"values may nest {MAX_NESTING} deep", "remove the extra brackets"
     elif "escape" in cause:

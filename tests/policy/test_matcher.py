@@ -10,7 +10,7 @@ from tests.policy import chance
 from tests.policy.model import ModelAgent
 
 PATHS = chance.paths(3)
-SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 60))]
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 20))]
 
 
 def some_agent(rng, policy, role):

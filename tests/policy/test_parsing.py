@@ -66,6 +66,8 @@ MISTAKES = [
     (role("{}") + "---\nroles: {}", 5, "document"),
     ("version: 2\nnovelty: 1", 1, "upgrade repofs"),
     ("roles: {a/b: {}}", 1, "cannot name a role"),
+    ("version:\xa01\nroles: {}", 2, "no-break space"),
+    ("```yaml\nroles: {}", 1, "Markdown fence"),
     ("version: 1", 1, "no roles"),
     ("# nothing", 1, "empty"),
     (role('read: "' + "{a,b}" * 30 + '"'), 4, "1024 alternatives"),

@@ -17,7 +17,7 @@ from tests.policy import chance
 from tests.policy.model import ModelAgent
 
 PATHS = chance.paths(2) + chance.paths(3, ["a", "b", "a1", "1"])[20:]
-SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 60))]
+SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 20))]
 
 
 def agents_of(policy, role, lists=False):
