@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from repofs.daemon.state import Daemon
     from repofs.fs.view import View
 
-_FLUSH_SECONDS = 1
-
 
 class _CommitterLost(Exception):
     pass
@@ -86,7 +84,6 @@ class Committer:
 
     async def recover(self) -> None:
         """Called once, before any view opens."""
-        self._daemon.changes.on_pending = lambda: self._daemon.nursery.start_soon(self._flush_soon)
         if needs_recovery(self._daemon.tree):
             try:
                 await self.call("recover")
@@ -99,7 +96,8 @@ class Committer:
         if folders := _written_directly(view):
             agent = view.agent
             author = [agent.name, agent.role.name, agent.write_folders]
-            await self.call("open_direct", author=author, folders=folders)
+            policy = str(self._daemon.tree.root / agent.policy.source)
+            await self.call("open_direct", policy=policy, author=author, folders=folders)
 
     async def after_direct(self, view: "View") -> None:
         """Credit a closing `--fast` view with what has changed in its folders."""
@@ -111,10 +109,6 @@ class Committer:
         with trio.CancelScope(shield=True):
             async with self._turn:
                 await self._stop()
-
-    async def _flush_soon(self) -> None:
-        await trio.sleep(_FLUSH_SECONDS)
-        self._daemon.changes.flush()
 
     async def _stop(self) -> None:
         if process := self._process:

@@ -13,6 +13,7 @@ from typing import Any
 
 from repofs.errors import RepofsError, to_wire
 from repofs.history.channel import Channel, DaemonLost
+from repofs.history.layout import needs_recovery
 from repofs.history.session import LiveView, Session
 from repofs.tree import Tree
 
@@ -21,6 +22,12 @@ OPERATIONS: dict[str, str] = {
     **dict.fromkeys(("task_create", "task_enter", "task_list"), "tasks.operations"),
     **dict.fromkeys(("task_merge", "task_keep", "task_remove"), "tasks.operations"),
     "barrier": "barrier",
+    "rollback": "rollback",
+    "prune": "prune",
+    **dict.fromkeys(("snapshot", "restore"), "snapshots"),
+    **dict.fromkeys(("diff", "undo"), "undo"),
+    **dict.fromkeys(("open_direct", "close_direct"), "direct"),
+    **dict.fromkeys(("history", "gc", "recover"), "upkeep"),
 }
 
 
@@ -28,8 +35,14 @@ def _perform(session: Session, request: dict[str, Any]) -> Any:
     name = request["operation"]
     session.views = [LiveView(*view) for view in request["views"]]
     session.epoch = request["epoch"]
-    operation = getattr(import_module(f"repofs.history.{OPERATIONS[name]}"), name)
-    return operation(session, **request["arguments"])
+    live = [view.agent for view in session.views if view.direct]
+    if name not in ("recover", "close_direct") and needs_recovery(session.tree, live):
+        _operation("recover")(session)
+    return _operation(name)(session, **request["arguments"])
+
+
+def _operation(name: str) -> Any:
+    return getattr(import_module(f"repofs.history.{OPERATIONS[name]}"), name)
 
 
 def _explain(error: Exception, tree: Tree) -> RepofsError:

@@ -25,7 +25,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from repofs.history.copies import keep_copy
-from repofs.history.layout import FORMAT, copies_folder, journal_folder
+from repofs.history.journal import Journal
+from repofs.history.layout import FORMAT, agents_folder, copies_folder, journal_folder
+from repofs.history.ledger import Ledger
 from repofs.tree import Tree
 
 if TYPE_CHECKING:
@@ -60,7 +62,9 @@ class _Turn:
 class Changes:
     def __init__(self, tree: Tree) -> None:
         self._folder = journal_folder(tree)
+        self._launched = agents_folder(tree)
         self._copies = copies_folder(tree)
+        self._journal = Journal(tree, Ledger(tree.state))
         self._folder.mkdir(parents=True, exist_ok=True)
         # A new segment at each start, since a killed daemon may have left half a record.
         self.epoch = 1 + max((int(file.stem) for file in self._folder.iterdir()), default=0)
@@ -75,7 +79,10 @@ class Changes:
         self._copied: dict[str, _Seen] = {}
 
     def launched(self, agent: "Agent") -> None:
-        """The name may now stand for another role."""
+        with suppress(OSError):
+            self._launched.mkdir(exist_ok=True)
+            (self._launched / agent.name).touch()
+        # The name may now stand for another role.
         self._introduced.discard(agent.name)
 
     def before(
@@ -92,6 +99,8 @@ class Changes:
             and (turn.left is None or turn.left == _size_and_time(folder_fd, name, how))
         ):
             self._go_on(turn, path)
+            if how == "remove":
+                self._leave(turn, path, None)
             return None
         seen = None if how == "create" else _look(folder_fd, name, read=True)
         if seen is not None and seen.content is None:
@@ -108,7 +117,9 @@ class Changes:
             self._append(json.dumps(facts).encode() + b"\n")
             self._introduced.add(agent.name)
         self._write("turn", agent.name, path, seen)
-        self._turns[path] = _Turn(agent.name, created=seen is None)
+        turn = self._turns[path] = _Turn(agent.name, created=seen is None)
+        if how == "remove":
+            self._leave(turn, path, None)
         return None
 
     def after(self, agent: "Agent", path: str, folder_fd: int, name: bytes) -> None:
@@ -122,14 +133,14 @@ class Changes:
                 return
             # Undoing a new file needs no content, which keeps unpacking an archive cheap.
             seen = _look(folder_fd, name, read=not turn.created or agent.place(path).common)
-            turn.left = (seen.size, seen.mtime) if seen else (-1, -1)
-            if not self._unwritten and self.on_pending:
-                self.on_pending()
-            self._unwritten[path] = seen
-            if seen and seen.content:
-                self._unwritten_bytes += seen.size
-                if self._unwritten_bytes > _UNWRITTEN_BYTES:
-                    self.flush()
+            self._leave(turn, path, seen)
+
+    def authors(self) -> dict[str, set[str]]:
+        """The agents that have changed each path since a barrier last recorded it."""
+        found: dict[str, set[str]] = {}
+        for turn in self._journal.pending(self.epoch):
+            found.setdefault(turn.path, set()).add(turn.author.name)
+        return found
 
     def flush(self) -> None:
         """Write the `after` records, which wait so that a file saved often is kept seldom."""
@@ -165,6 +176,16 @@ class Changes:
             turn.after_written = False
         self._unwritten.pop(path, None)
         turn.left = None
+
+    def _leave(self, turn: _Turn, path: str, seen: _Seen | None) -> None:
+        turn.left = (seen.size, seen.mtime) if seen else (-1, -1)
+        if not self._unwritten and self.on_pending:
+            self.on_pending()
+        self._unwritten[path] = seen
+        if seen and seen.content:
+            self._unwritten_bytes += seen.size
+            if self._unwritten_bytes > _UNWRITTEN_BYTES:
+                self.flush()
 
     def _write_after(self, path: str) -> None:
         turn = self._turns[path]

@@ -1,5 +1,6 @@
 """Where history keeps its files in the state folder. Kept light: the daemon imports this."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from repofs.errors import RepofsError
@@ -18,6 +19,11 @@ def journal_folder(tree: Tree) -> Path:
     return tree.state / "changes"
 
 
+def agents_folder(tree: Tree) -> Path:
+    """An empty file for each name that was ever launched."""
+    return tree.state / "launched"
+
+
 def copies_folder(tree: Tree) -> Path:
     """File contents that the journal refers to but does not hold."""
     return tree.state / "copies"
@@ -33,10 +39,15 @@ def intent_file(tree: Tree) -> Path:
     return tree.state / "intent.json"
 
 
-def needs_recovery(tree: Tree) -> bool:
-    """Whether a process died during an operation, or with a `--fast` view open."""
+def index_owner_file(tree: Tree) -> Path:
+    """An `index.lock` that is a second name for this file is repofs's own."""
+    return tree.state / "index.owner"
+
+
+def needs_recovery(tree: Tree, live: Collection[str] = ()) -> bool:
+    """Whether a process died during an operation, or with a `--fast` view that is not `live`."""
     return (
         intent_file(tree).exists()
-        or (tree.state / "index.owner").exists()
-        or any(direct_folder(tree).glob("*.open"))
+        or index_owner_file(tree).exists()
+        or any(file.stem not in live for file in direct_folder(tree).glob("*.open"))
     )

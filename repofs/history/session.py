@@ -1,5 +1,6 @@
 """What every operation of the committer is given."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,6 +9,7 @@ from repofs.history.git import Git
 from repofs.tree import Tree
 
 if TYPE_CHECKING:
+    from repofs.history.workspace import Worktree
     from repofs.policy import Policy
 
 
@@ -27,6 +29,17 @@ class Session:
         self.git = Git(tree)
         self.views: list[LiveView] = []
         self.epoch = 0
+
+    @cached_property
+    def worktree(self) -> "Worktree":
+        from repofs.history.workspace import Worktree
+
+        return Worktree(self.tree)
+
+    @property
+    def direct_folders(self) -> set[str]:
+        """Where agents write straight to the disk, so that no pause holds them back."""
+        return {folder for view in self.views for folder, writable in view.direct if writable}
 
     def policy(self, file: str) -> "Policy":
         from repofs.policy import load_policy
