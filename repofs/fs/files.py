@@ -17,7 +17,7 @@ from repofs.fs.entry import Entry, settled
 from repofs.fs.handle import FileHandle
 from repofs.fs.lookup import Retries
 from repofs.fs.mirror import stale
-from repofs.fs.node import Node, VirtualNode
+from repofs.fs.node import OLD_SIZES, Node, VirtualNode
 from repofs.fs.retry import Retry, in_thread
 from repofs.fs.special_files import SpecialFiles
 from repofs.fs.view import View
@@ -27,12 +27,12 @@ _MODE_BITS = {os.O_RDONLY: 0o400, os.O_WRONLY: 0o200, os.O_RDWR: 0o600, os.O_ACC
 _EXECUTING = 0x20  # the kernel's own open, for execve
 
 
-def _is_append(handle: FileHandle, offset: int) -> bool:
+def _is_append(handle: FileHandle, offset: int, length: int) -> bool:
     """The kernel sends an append at its own idea of the end, which may be old. Other writes on such
-    a descriptor come from a mapping, always at the start of a page, or follow an `F_SETFL`."""
+    a descriptor come from a mapping, in whole pages, or follow an `F_SETFL`."""
     node = handle.node
-    mapped = handle.flags & os.O_RDWR and offset % mmap.PAGESIZE == 0
-    return offset >= node.size or (node.outrun and not mapped)
+    mapped = handle.flags & os.O_RDWR and (offset | length) % mmap.PAGESIZE == 0
+    return offset == node.size or (offset in node.old_sizes and not mapped)
 
 
 class Files:
@@ -72,12 +72,13 @@ class Files:
         except BlockingIOError:  # the committer holds a lease on it for an instant
             raise Retry(partial(trio.sleep, 0.001)) from None
         try:
-            check_mode(info, 0 if flags & _EXECUTING else _MODE_BITS[flags & os.O_ACCMODE])
+            needed = _MODE_BITS[flags & os.O_ACCMODE] | (stat.S_IWUSR if changing else 0)
+            check_mode(info, 0 if flags & _EXECUTING else needed)
             if changing and info.st_mode & SET_ID:
                 os.fchmod(fd, stat.S_IMODE(info.st_mode) & ~SET_ID)
             if flags & os.O_TRUNC and node.level is WRITE:
                 os.truncate(by_descriptor(fd), 0)
-                node.size = 0
+                node.size, node.old_sizes = 0, ()
                 core.mirror.touched(entry, by=node, content=True)
                 view.record("truncate", entry.volume, entry.path)
         except BaseException:
@@ -156,14 +157,19 @@ class Files:
             return self._special.write(number, offset, data)
         node, entry = handle.node, handle.entry
         self.check_writable(handle, "write")
-        appending = handle.flags & os.O_APPEND and _is_append(handle, offset)
+        appending = handle.flags & os.O_APPEND and _is_append(handle, offset, len(data))
         if node.level is APPEND and not appending:
             if offset != os.fstat(handle.fd).st_size:
                 raise handle.view.deny("write", os.fsdecode(entry.path))
             appending = True
         written = os.pwritev(handle.fd, (data,), offset, os.RWF_APPEND if appending else 0)
         if offset == node.size:
-            node.outrun = False
+            node.old_sizes = ()
+        elif appending and offset < node.size:
+            node.old_sizes = (
+                offset + written,
+                *node.old_sizes[:OLD_SIZES],
+            )
         node.size = max(node.size, offset + written)
         self._core.mirror.touched(entry, by=node, content=True)
         if not handle.logged:

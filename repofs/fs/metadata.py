@@ -115,6 +115,8 @@ class Metadata:
                 modified = wanted.st_mtime_ns if fields.update_mtime else info.st_mtime_ns
                 os.utime(path, ns=(accessed, modified))
             info = os.fstat(fd)
+            if resizing:
+                node.size, node.old_sizes = info.st_size, ()
         return self._reply(node, info)
 
     def _reply(self, node: Node, info: os.stat_result) -> EntryAttributes:
@@ -188,7 +190,8 @@ class Metadata:
         if isinstance(node, VirtualNode) or not _passes_through(name):
             raise FUSEError(errno.ENOTSUP)
         with self._changing(node, self._core.caller(node, pid), "setattr") as (fd, info):
-            check_mode(info, stat.S_IWUSR)
+            if not any(own.writable for own in node.handles):  # as root's `cp -a` expects
+                check_mode(info, stat.S_IWUSR)
             yield by_descriptor(fd)
 
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from repofs.fs.handle import FileHandle
     from repofs.fs.view import View
 
+OLD_SIZES = 64
+
 
 class _Everywhere:
     """Stands in for the policy where it does not apply."""
@@ -55,7 +57,7 @@ class Node:
             "last",
             "level",
             "lookups",
-            "outrun",
+            "old_sizes",
             "pages",
         ),
         *("peers", "place", "shared", "size", "view"),
@@ -73,7 +75,7 @@ class Node:
         self.lookups = 0
         self.cached = False  # the kernel may hold its attributes
         self.size = 0  # as the kernel last heard it
-        self.outrun = False  # the kernel may be choosing offsets from an older size
+        self.old_sizes: tuple[int, ...] = ()  # which the kernel may still be appending at
         self.pages: int | None = None  # the ctime at which the kernel's cached content was good
         self.handles: tuple[FileHandle, ...] = ()
         self.extras: dict[bytes, Extra] | None = None
@@ -82,7 +84,9 @@ class Node:
 
     def tell_size(self, size: int) -> None:
         if size != self.size:
-            self.size, self.outrun = size, self.lookups > 0
+            if self.lookups:
+                self.old_sizes = (self.size, *self.old_sizes[:OLD_SIZES])
+            self.size = size
 
     @property
     def path(self) -> str:
