@@ -49,7 +49,7 @@ def status(folder):
     return sh(folder, "git status --porcelain -uall").splitlines()
 
 
-def worker(repo, name, **options):
+def worker(repo, name, /, **options):
     return repo.mount("worker", {"id": name}, **options).path
 
 

@@ -178,7 +178,8 @@ def test_git_is_built_on_first_use_and_shared_between_agents(repo):
     a, b = worker(repo, "a"), worker(repo, "b")
     assert not list(repo.tree.state.rglob("*.pack"))
     assert status(a) == status(b) == []
-    assert len({pack.stat().st_ino for pack in repo.tree.state.rglob("*.pack")}) == 1
+    packs = repo.tree.state.glob("git/agents/*/shown/objects/pack/*.pack")
+    assert [pack.stat().st_nlink for pack in packs] == [3, 3]
     for harm in ("echo x >> $pack", "rm -f $pack", "ln $pack .git/mine"):
         script = f"pack=$(ls .repofs/git/objects/pack/*.pack); {harm}"
         assert attempt(a, script).returncode != 0
@@ -189,6 +190,12 @@ def test_a_role_sets_the_depth_or_turns_git_off(repo):
         commit(repo, f"C{number}", {"README": str(number)})
     assert sh(repo.mount("recent").path, "git fsck; git log --format=%s").split() == ["C2", "C1"]
     assert not (repo.mount("blind").path / ".git").exists()
+
+
+def test_the_agents_repository_can_be_cloned(repo, tmp_path):
+    a = worker(repo, "a")
+    sh(a, f"echo 2 > a/one.txt; git commit -am Mine; git clone . {tmp_path}/clone")
+    assert sh(tmp_path / "clone", "git fsck; cat a/one.txt b/one.txt") == "2\nb one"
 
 
 def test_sha256(make_repo):

@@ -1,5 +1,12 @@
 """An agent's git moves on with the real history."""
 
+import re
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pytest
+from git import GitDB
+from git import Repo as GitPython
+
 from tests.git.shell import attempt, commit, sh, status, worker
 from tests.support import git
 
@@ -60,11 +67,13 @@ def test_a_merge_under_way_is_not_disturbed(repo):
 
 def test_many_barriers_leave_few_packs_and_a_whole_history(repo):
     view = repo.mount("recent").path
-    for number in range(14):
+    for number in range(10):
         commit(repo, f"C{number}", {"README": str(number)})
         assert sh(view, "git log -1 --format=%s") == f"C{number}"
-    assert sh(view, "git fsck --strict; git rev-list --count HEAD") == "15"
-    assert len(list(view.glob(".repofs/git/objects/pack/*.pack"))) < 5
+    repo.unmount("recent")
+    view = repo.mount("recent").path
+    assert sh(view, "git fsck --strict; git rev-list --count HEAD") == "11"
+    assert len(list(view.glob(".git/objects/pack/*.pack"))) == 2
 
 
 def test_history_that_the_operator_rewrote(repo):
@@ -89,3 +98,42 @@ def test_an_emptied_git_folder_is_rebuilt_at_the_next_launch(repo):
     sh(worker(repo, "a"), "git status; rm -rf .git/*")
     repo.unmount("worker-a")
     assert sh(worker(repo, "a"), "git status -s; git log --format=%s") == "Start"
+
+
+def test_a_library_that_keeps_the_repository_open_sees_new_commits(repo):
+    a = worker(repo, "a")
+    sh(a, "git gc -q --prune=now")
+    with GitPython(a, odbt=GitDB) as library:
+        assert library.head.commit.message == "Start\n"
+        sh(a, "echo new > a/new.txt")
+        repo.barrier()
+        assert "a/new.txt" in {item.path for item in library.head.commit.tree.traverse()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hidden", [False, True])
+def test_commits_and_stashes_race_barriers(repo, hidden):
+    if hidden:
+        commit(repo, "Keys", {"secret/key": "1"})
+
+    def work(name):
+        view = worker(repo, name)
+        for number in range(12):
+            # A barrier that comes between the two leaves nothing to commit or to stash.
+            script = (
+                f"echo {number} >> {name}/log; git add -A; git commit --allow-empty -m w{number}"
+            )
+            sh(view, f"{script}; echo x > {name}/extra{number}; git stash -u")
+        sh(view, "git fsck --strict")
+        subjects = sh(view, "git log --first-parent --reverse --format=%s").split("\n")
+        return [line for line in subjects if re.fullmatch(r"w\d+", line)], sh(
+            view, f"cat {name}/log"
+        )
+
+    with ThreadPoolExecutor() as pool:
+        agents = [pool.submit(work, f"w{number}") for number in range(4)]
+        while wait(agents, timeout=0.1).not_done:
+            repo.barrier()
+    numbers = [str(number) for number in range(12)]
+    for agent in agents:
+        assert agent.result() == ([f"w{number}" for number in numbers], "\n".join(numbers))

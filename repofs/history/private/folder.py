@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -111,15 +111,29 @@ class OwnFolder:
             elif path.count("/") < _MAX_DEPTH:
                 yield from self.files(path)
 
-    def _object_files(self) -> Iterator[str]:
-        return filter(_OBJECT_FILE.fullmatch, self.files("objects"))
+    def link_packs(self, names: Collection[str], source: str) -> None:
+        """Leave symlinks to exactly these files of `source` among the agent's packs.
 
-    def has_objects(self) -> bool:
-        return any(self._object_files())
+        An alternate would have to be a relative one, which aider's git library cannot follow.
+        """
+        with self._above("objects/pack/.", create=True) as (folder, _):
+            fd = open_beneath(folder, b"", os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                linked = {entry.name for entry in os.scandir(fd) if entry.is_symlink()}
+            finally:
+                os.close(fd)
+            for name in linked.difference(names):
+                self.remove(f"objects/pack/{name}")
+                self.remove(f"objects/pack/{Path(name).stem}.keep")
+            for name in sorted(set(names) - linked, reverse=True):
+                if name.endswith(".pack"):  # `git gc` would copy it otherwise
+                    self.write(f"objects/pack/{Path(name).stem}.keep", b"")
+                with suppress(FileExistsError):
+                    os.symlink(f"{source}/{name}", name, dir_fd=folder)
 
     def lend_objects(self, destination: Path) -> None:
         """Link the agent's objects, and nothing that could point elsewhere, below `destination`."""
-        for path in self._object_files():
+        for path in filter(_OBJECT_FILE.fullmatch, self.files("objects")):
             link = destination / path
             link.parent.mkdir(parents=True, exist_ok=True)
             with suppress(OSError), self._above(path) as (folder, name):

@@ -134,9 +134,13 @@ class PrivateGit:
                 self._restart(shop.folder / "fresh", new, base, wanted, served["commit"], gone)
             else:
                 missing = wanted.difference(*served.values())
-                self._write_shallow(new)
                 packs.provide(shop, missing, self._common / "packs", self._packs)
-                packs.merge_small(shop, self._packs)
+                packs.merge_small(shop, self._packs, in_use=bool(self._files))
+                # Like `follow`, this is not held up by what the agent has put in the way.
+                with suppress(NotADirectoryError, IsADirectoryError):
+                    self._offer(new)
+                    for path, content in packs.unpacked_outline(shop, offered, missing).items():
+                        self.own.write(path, content)
         self._record, self._files, self._filtered = new, base.files, self._source.filtered()
         self._save()
 
@@ -175,7 +179,6 @@ class PrivateGit:
         files = {
             "HEAD": lines([f"ref: {self._source.branch()}"]),
             "config": (self.own.read("HEAD") and self.own.read("config")) or self._config(),
-            "objects/info/alternates": lines([f"../../{settings.SHOWN}/objects"]),
             "info/exclude": b"",
         }
         in_view = {file.object_id for file in base.files.values()}
@@ -203,7 +206,7 @@ class PrivateGit:
                     shop.pack(more, fresh)
                 files |= scrub.carry_over(work, present | more)
                 new.followed = followed
-            if not self.own.has_objects():
+            if set(served).issuperset(work.tips().values()):
                 shutil.rmtree(earlier)
 
         with self._shop() as trash:
@@ -216,9 +219,9 @@ class PrivateGit:
                     )
                 os.rename(self._packs, trash.folder / "packs")
                 packs.link(fresh, self._packs)
-                for folder in ("objects/pack", "refs/heads", "refs/tags", "hooks"):
+                for folder in ("objects/pack", "objects/info", "refs/heads", "refs/tags", "hooks"):
                     os.makedirs(self.own.path / folder)
-                self._write_shallow(new)
+                self._offer(new)
                 # HEAD comes last: without it, the next launch starts again.
                 for path in sorted(files, key=lambda path: path == "HEAD"):
                     self.own.write(path, files[path])
@@ -244,10 +247,10 @@ class PrivateGit:
             self._sight.agent.name, source.object_format, source.copied_settings()
         )
 
-    def _write_shallow(self, record: Record) -> None:
-        if record.shallow:
-            with suppress(IsADirectoryError):
-                self.own.write("shallow", lines(record.shallow))
+    def _offer(self, record: Record) -> None:
+        # Even empty, this file keeps `git clone` from trying to copy the symlinks.
+        self.own.write("shallow", lines(record.shallow))
+        self.own.link_packs(os.listdir(self._packs), f"../../../{settings.SHOWN}/objects/pack")
 
     def mark_ownership(self, reach: Reach, authorship: Authorship) -> None:
         """Bring the index's flags and the pattern files up to date with who changed what."""
