@@ -98,10 +98,8 @@ class Records(Proofs, Views):
 
         file = Path(output).absolute() if output else self.tree.state / "report.html"
         live = [view.name for view in self.status().views]
-        findings = self.check().findings
-        report = build_report(
-            self.tree, self.policy, findings, self.stream_log(since=since), live, file
-        )
+        records = self.stream_log(since=since)
+        report = build_report(self.tree, self.policy, self.check(), records, live, file)
         self.tree.state.mkdir(mode=0o700, exist_ok=True)
         file.write_text(render(report), encoding="utf-8")
         return report

@@ -121,7 +121,9 @@ class _Draft:
         is_folder = usage.is_folder(need.witness)
         if usage.agent.level(need.witness, is_folder) > Level.HIDDEN:
             for grant in grants:
-                if tail := grant.tail(need, is_folder):
+                # Other roles that share an inherited list may lack this role's parameters.
+                is_own = self._slot(grant, kind or grant.rule.kind)[0] == usage.agent.role.name
+                if tail := grant.tail(need, is_folder, with_parameters=is_own):
                     return self._take(grant, kind or grant.rule.kind, tail)
             for grant in grants if is_folder else ():
                 if grant.leads_below(need.witness):
@@ -148,16 +150,27 @@ class _Draft:
         grants: defaultdict[Slot, list[str]] = defaultdict(list)
         for (slot, pattern), tails in self._tails.items():
             grants[slot] += narrowed(pattern, tails)
+        for slot in list(grants):
+            grants[slot] = sorted({t for t in grants[slot] if not self._implied(t, slot, grants)})
         for name, grant in self._parameters:
             family = self._written.lineage(grant.agent.role.name)
             texts = [text for slot in grants if slot[0] in family for text in grants[slot]]
             if not any(f"{{{name}}}" in text for text in texts):
                 grants[self._slot(grant, "read")] += narrowed(grant.pattern, {WHOLE})
-        for (owner, kind), texts in grants.items():
-            implied = grants.get((owner, "write"), ()) if kind == "read" else ()
-            plain = not _has_exceptions(self._written.lists.get((owner, "write"), ()))
-            texts[:] = sorted(set(texts).difference(implied if plain else ()))
         return self._written.with_grants(self.roles, grants)
+
+    def _implied(self, text: str, slot: Slot, grants: dict[Slot, list[str]]) -> bool:
+        """Whether another of the role's patterns plainly says as much."""
+        family = self._written.lineage(slot[0])
+        for other, texts in grants.items():
+            if other[0] not in family or _has_exceptions(self._written.lists.get(other, ())):
+                continue
+            if other != slot and text in texts and slot[1] in ("read", other[1]):
+                return True
+            wider = (t for t in texts if t != text and slot[1] == "read")
+            if any(t == "**" or (t.endswith("/") and text.startswith(t)) for t in wider):
+                return True
+        return False
 
     def parsed(self) -> Policy:
         return parse_policy(self.text(), "the learned policy")

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from repofs.audit.usage import Need
@@ -29,7 +30,7 @@ class Grant(NamedTuple):
     agent: Agent
     root: Place
 
-    def tail(self, need: Need, is_folder: bool) -> Tail | None:
+    def tail(self, need: Need, is_folder: bool, with_parameters: bool) -> Tail | None:
         """How much of this grant meets the need, if it matches the needed path."""
         end = self.root.walk(need.witness)
         if not (end.folder_kinds if is_folder else end.file_kinds):
@@ -38,7 +39,8 @@ class Grant(NamedTuple):
         place = self.root
         for depth in range(len(names) + 1):
             if place.folder_kinds:
-                return tuple(_spell(name, self.agent) for name in names[depth:]), need.extent
+                spell = partial(_spell, self.agent) if with_parameters else escape
+                return tuple(map(spell, names[depth:])), need.extent
             place = place.walk("/".join(names[depth : depth + 1]))
         return WHOLE
 
@@ -60,10 +62,10 @@ def grants_of(agent: Agent, kinds: Iterable[str]) -> list[Grant]:
     return grants
 
 
-def _spell(name: str, agent: Agent) -> str:
+def _spell(agent: Agent, name: str) -> str:
     """`Strategy-1` is `Strategy-{slot}` to an agent launched with slot=1."""
     for key, values in agent.values.items():
-        if len(values) == 1 and key not in agent.role.defaults:
+        if len(values) == 1 and values[0] in name and key not in agent.role.defaults:
             parts = re.split(rf"(?<![^\W_]){re.escape(values[0])}(?![^\W_])", name, maxsplit=1)
             if len(parts) == 2:
                 return f"{escape(parts[0])}{{{key}}}{escape(parts[1])}"

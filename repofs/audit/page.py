@@ -76,7 +76,7 @@ def _totals(report: Report) -> list[tuple[str, int, bool]]:
         ("Writes", sum(count for lane in lanes for _, count in lane.writes), False),
         ("Barriers", sum(record.operation == "barrier" for record in history), False),
         ("Refusals", sum(record.count for record in report.activity.refusals), True),
-        ("Findings", len(report.findings), True),
+        ("Findings", len(report.check.findings), True),
     ]
 
 

@@ -14,6 +14,7 @@ from repofs.tree import Tree
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _READ_BYTES = 1 << 16
+_FLOOD_GAP = timedelta(seconds=0.5)
 
 
 @dataclass(frozen=True)
@@ -137,22 +138,24 @@ def _parse(line: bytes, file: Path) -> Record | None:
 
 
 def _fold_repeats(records: Iterable[Record]) -> Iterator[Record]:
+    """Joins an unbroken flood of one refusal, which the writer stored batch by batch."""
     held: Record | None = None
+    latest = _EPOCH
     for record in records:
-        if held is None:
-            held = record
-        elif record.kind == "denied" and _repeats(held, record):
+        if held and record.time - latest < _FLOOD_GAP and _repeats(held, record):
             held = replace(held, count=held.count + record.count)
         else:
-            yield held
+            if held:
+                yield held
             held = record
-    if held is not None:
+        latest = record.time
+    if held:
         yield held
 
 
 def _repeats(first: Record, second: Record) -> bool:
     return (
-        (first.operation, first.details) == (second.operation, second.details)
+        first.kind == "denied"
+        and (first.operation, first.details) == (second.operation, second.details)
         and (first.path == second.path or "other_paths" in first.details)
-        and second.time - first.time < timedelta(minutes=1)
     )

@@ -1,7 +1,7 @@
 """Gathers what the report shows."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from repofs.audit.access import FolderAccess, folder_access
 from repofs.audit.activity import Activity, summarize
-from repofs.audit.findings import Finding
+from repofs.audit.findings import CheckResult
 from repofs.audit.records import Record
 from repofs.audit.witness import example_agent
 from repofs.beneath import FOLDER, open_beneath
@@ -42,7 +42,7 @@ class Report:
     made: datetime
     roles: list[RoleColumn]
     folders: list[FolderAccess]
-    findings: Sequence[Finding]
+    check: CheckResult
     documents: list[DocumentSize]
     activity: Activity
 
@@ -50,7 +50,7 @@ class Report:
 def build_report(
     tree: Tree,
     policy: Policy,
-    findings: Sequence[Finding],
+    check: CheckResult,
     records: Iterable[Record],
     live: Collection[str],
     file: Path,
@@ -64,7 +64,7 @@ def build_report(
         made=datetime.now(UTC),
         roles=[RoleColumn(agent.role.name, agent.command.partition(" ")[2]) for agent in agents],
         folders=folder_access(tree.root, agents),
-        findings=findings,
+        check=check,
         documents=[_size(tree, rule) for rule in policy.documents.values()],
         activity=activity,
     )

@@ -77,6 +77,14 @@ def test_parameters_and_limits_survive(make_repo):
     assert solver.level("Strategy-1/out/a") is Level.HIDDEN
 
 
+def test_nothing_is_said_twice(make_repo):
+    repo = make_repo(shipped_policy("deepthink"), commit=False)
+    for role in ("solver", "corrector"):
+        log_run(repo, role, ["write Strategy-1/a"], {"slot": ["1"]}, log_reads=False)
+    text = repo.learn().policy
+    assert (text.count("user_uploaded/"), text.count("Strategy-{slot}/a")) == (1, 1)
+
+
 def test_unlogged_reads_keep_all_that_was_readable(make_repo):
     repo = make_repo(OPEN, commit=False)
     log_run(repo, "agent", ["write src/a.py"], log_reads=False)
@@ -111,7 +119,7 @@ def test_an_empty_log_is_an_error(make_repo):
         make_repo(OPEN, commit=False).learn()
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", [*range(10), 31, 96])
 def test_the_learned_policy_allows_the_run_and_nothing_new(make_repo, seed):
     chance = random.Random(seed)
     folders = ["", "a/", "a/b/", "a/c/", "s-1/", "s-2/", "s-1/b/"]

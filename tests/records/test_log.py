@@ -70,12 +70,13 @@ def test_the_daemon_is_told_once_for_each_batch(writer):
     assert len(calls) == 2
 
 
-def test_a_repeated_refusal_is_one_record_with_a_count(repo, writer):
-    for _ in range(5):
+def test_a_flood_of_one_refusal_is_one_record_and_a_later_one_another(repo, writer, monkeypatch):
+    for seconds in (0, 0.3, 0.6, 0.9, 5):
+        monkeypatch.setattr(log.time, "time_ns", lambda seconds=seconds: int((1e9 + seconds) * 1e9))
         for _ in range(2000):
             writer.write("denied", "a", "write", "x", **REFUSED)
         writer.flush()
-    assert [(record.path, record.count) for record in repo.log()] == [("x", 10_000)]
+    assert [(record.path, record.count) for record in repo.log()] == [("x", 8000), ("x", 2000)]
 
 
 def test_a_flood_of_different_refusals_is_counted_and_buries_no_other_rule(repo, writer):
