@@ -20,11 +20,14 @@ _APPENDS_KEPT = 32
 
 
 class Reading(NamedTuple):
-    """A text that the agent holds: a version it read, or a draft it saved as that version."""
+    """A text that the agent holds: a version, or a version with the agent's own changes."""
 
     number: int
     text: str
-    merged: bool = False  # the version has others' changes too, which the agent has not seen
+    changed: bool = False
+
+    def changed_to(self, text: str) -> "Reading":
+        return Reading(self.number, text, changed=True)
 
 
 class Author:
@@ -61,22 +64,25 @@ class Author:
                 self._by_process.popitem(last=False)
         if not self.readings or self.readings[-1] != reading:
             self.readings.append(reading)
-            numbers = [one.number for one in self.readings if not one.merged]
+            numbers = [one.number for one in self.readings if not one.changed]
             self.document.store.note_read(self.name, numbers)
 
     def rewrite(
-        self, reservation: Reservation, changes: Sequence[Change], draft: str, process: Hashable
+        self,
+        reservation: Reservation,
+        changes: Sequence[Change],
+        draft: Reading,
+        process: Hashable,
     ) -> Reading:
         """Land a judged draft. The next one starts from it, whatever was merged into it."""
         version = self.document.commit(reservation, changes, "edit")
-        reading = Reading(version.number, draft, draft != version.text)
+        reading = Reading(version.number, version.text) if draft.text == version.text else draft
         self.saw(reading, process)
         return reading
 
-    def append(self, reservation: Reservation, change: Change) -> int:
+    def append(self, reservation: Reservation, change: Change) -> None:
         number = self.document.commit(reservation, [change], "append").number
         self._appended.append(Reading(number, change.text))
-        return number
 
     def base(self, process: Hashable) -> Reading | None:
         """What this process read last, else what the agent did; None if neither ever read."""
@@ -95,8 +101,7 @@ class Author:
         start = base.text
         for own in self._appended:
             # An agent remembers what it appended without reading it back.
-            is_kept = draft.count(own.text) > start.count(own.text)
-            if own.number > base.number and (is_kept or not base.text):
+            if own.number > base.number and (not base.text or _gains(start, draft, own.text)):
                 start += own.text
         if not draft.startswith(start):
             self.check_may_edit()
@@ -104,7 +109,7 @@ class Author:
         rules.check_keeps_half(start, draft, changes)
         if changes:
             self._check_fresh(base._replace(text=start), draft, extent(changes), blind)
-        exact = start is base.text and not base.merged
+        exact = start is base.text and not base.changed
         return self.document.onto_current(start, changes, base.number if exact else None)
 
     def _check_fresh(self, base: Reading, draft: str, from_base: int, blind: bool) -> None:
@@ -115,13 +120,15 @@ class Author:
         if not older:
             return
         # An old copy that the agent has kept up with its own changes is like no version at all.
+        kept_up = base.text
         for previous, version in reversed([*pairwise(recent)]):
-            if version.agent != self.name:
-                if version.number > older[-1].number and self._undoes(version, base, draft):
-                    without_it = merge_favouring(version.text, base.text, previous.text)
-                    if differ_by_less(without_it, draft, from_base):
-                        raise _stale(version)
+            if version.agent == self.name:
+                continue
+            if version.number <= older[-1].number or not self._undoes(version, base, draft):
                 break
+            kept_up = merge_favouring(version.text, kept_up, previous.text)
+            if differ_by_less(kept_up, draft, from_base):
+                raise _stale(version)
         for reading in older:
             if not differ_by_less(reading.text, draft, from_base):
                 continue
@@ -148,6 +155,12 @@ class Author:
             return refusal
         where = f"Your text is kept: `repofs doc log --draft {draft_id}`"
         return Refusal(refusal.errno, refusal.reason, f"{refusal.advice}. {where}", refusal.rule)
+
+
+def _gains(base: str, draft: str, addition: str) -> bool:
+    """Whether `draft` has the addition, as it was or with more words on its last line."""
+    forms = {addition, addition.rstrip() + " "} if addition.strip() else {addition}
+    return any(draft.count(form) > base.count(form) for form in forms)
 
 
 def _stale(undone: Version) -> Refusal:

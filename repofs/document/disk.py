@@ -214,7 +214,7 @@ class DiskFile:
                 entry.file.unlink()
 
     def sync(self) -> None:
-        with suppress(OSError, Refusal), self._folder() as folder:
+        with suppress(FileNotFoundError, Refusal), self._folder() as folder:
             sync_file(self._name, folder)
             sync_file(b".", folder)
 

@@ -235,14 +235,15 @@ class Document:
                 reservation.changes, reservation.expires = (), 0
         self._accepted(self, cap)
 
-    def syncer(self) -> Callable[[], None] | None:
+    def syncer(self) -> Callable[[], None]:
         """Slow work, for a thread, that makes the versions so far survive a power cut."""
         files, self.store.unsynced = self.store.unsynced, set()
+        if self.version.number:  # another thread may have taken it on, and not be done
+            files.add(self.store.file_of(self.version.number))
 
         def sync() -> None:
             for file in files:
-                with suppress(OSError):
-                    sync_file(os.fsencode(file))
+                sync_file(os.fsencode(file))
             self.disk.sync()
 
-        return sync if files else None
+        return sync

@@ -60,7 +60,7 @@ class Store:
         """The newest whole version, after clearing away one whose writing was interrupted."""
         firsts = sorted(int(file.stem) for file in (self.folder / "versions").glob("*.jsonl"))
         for first in reversed(firsts):
-            file = self._file_of(first)
+            file = self.file_of(first)
             content = file.read_bytes()
             if not content.endswith(b"\n"):
                 os.truncate(file, content.rfind(b"\n") + 1)
@@ -73,7 +73,7 @@ class Store:
         record = {"format": FORMAT, **version._asdict()}
         if (version.number - 1) % VERSIONS_PER_FILE:
             del record["text"]
-        file = self._file_of(version.number)
+        file = self.file_of(version.number)
         with open(file, "ab", buffering=0) as journal:
             size, line = journal.tell(), memoryview(json.dumps(record).encode() + b"\n")
             try:
@@ -86,13 +86,13 @@ class Store:
 
     def retract(self, number: int) -> None:
         """Take back the newest version, which never reached the tree."""
-        file = self._file_of(number)
+        file = self.file_of(number)
         os.truncate(file, file.read_bytes().rfind(b"\n", 0, -1) + 1)
 
     def versions(self, first: int, last: int) -> Iterator[Version]:
         first = max(first, 1)
         for number in range(first - (first - 1) % VERSIONS_PER_FILE, last + 1, VERSIONS_PER_FILE):
-            for version in self._replay(self._file_of(number)):
+            for version in self._replay(self.file_of(number)):
                 if version.number > last:
                     return
                 if version.number >= first:
@@ -101,7 +101,7 @@ class Store:
     def text_of(self, number: int) -> str | None:
         return next((v.text for v in self.versions(number, number)), None) if number else ""
 
-    def _file_of(self, number: int) -> Path:
+    def file_of(self, number: int) -> Path:
         return self.folder / "versions" / f"{number - (number - 1) % VERSIONS_PER_FILE}.jsonl"
 
     def _replay(self, file: Path) -> Iterator[Version]:

@@ -70,10 +70,11 @@ class DocumentFile(SpecialFile):
         current = author.current()
         rules.check_bytes(len(content), len(author.document.content), author.cap)
         last_read, draft = author.base(process), to_text(content)
+        base = last_read or current
         try:
             with author.meter.charging():
-                changes = author.judge(last_read or current, draft, blind=last_read is None)
-                author.rewrite(author.reservation(), changes, draft, process)
+                changes = author.judge(base, draft, blind=last_read is None)
+                author.rewrite(author.reservation(), changes, base.changed_to(draft), process)
         except Refusal as refusal:
             raise author.keeping(refusal, draft) from None
         self.saved(process, len(content))

@@ -14,12 +14,11 @@ One refusal voids the handle, so that the rest of a refused text cannot land on 
 import errno
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from repofs.document import rules
-from repofs.document.author import Reading
 from repofs.document.changes import Change, change_at, to_bytes, to_text
 from repofs.errors import Refusal
 from repofs.fs.document_writers import Process
@@ -237,10 +236,11 @@ class Draft(Snapshot):
             return True
         return self.process.may_still_write(self._name)
 
-    def fsync(self) -> None:
+    def fsync(self) -> Callable[[], None]:
         with self._voiding():
             if self._written or self._rewrite:
                 self._land()
+        return self._document.syncer()
 
     def release(self) -> None:
         try:
@@ -281,10 +281,8 @@ class Draft(Snapshot):
         else:
             if not self._judged:
                 self._reservation.expires = 0
-            changes = self._judge_finished()
-            self._base = self._author.rewrite(
-                self._reservation, changes, self._text(), self.process
-            )
+            changes, draft = self._judge_finished(), self._base.changed_to(self._text())
+            self._base = self._author.rewrite(self._reservation, changes, draft, self.process)
             self._blind = False
             self._file.saved(self.process, len(self._rewrite))
         self._unsaved = self._written = self._judged = False
@@ -293,9 +291,9 @@ class Draft(Snapshot):
         self._document.refresh()
         (change,) = self._as_addition()
         self._reservation.anchor = change.start
-        number = self._author.append(self._reservation, change)
+        self._author.append(self._reservation, change)
         self._content += self._addition
-        self._reading = Reading(number, to_text(self._content), merged=True)
+        self._reading = self._reading.changed_to(to_text(self._content))
         self._base, self._blind = self._reading, False
         self._addition = bytearray()
 

@@ -123,15 +123,17 @@ class Documents:
             for document in [*self._documents.values()]:
                 for _ in _sweep(document):
                     await trio.lowlevel.checkpoint()
-                if sync := document.syncer():
-                    await trio.to_thread.run_sync(sync)
+                if document.store.unsynced:
+                    with suppress(OSError):
+                        await trio.to_thread.run_sync(document.syncer())
 
     def close(self) -> None:
         for document in self._documents.values():
             for _ in _sweep(document):
                 pass
-            if sync := document.syncer():
-                sync()
+            if document.store.unsynced:
+                with suppress(OSError):
+                    document.syncer()()
         os.close(self._root_fd)
 
 

@@ -99,8 +99,9 @@ def claude(path, content):
             os.fsync(fd)
         os.rename(temp, path)
     except PermissionError:
-        temp.unlink(missing_ok=True)
         return claude_in_place(path, content)
+    finally:
+        temp.unlink(missing_ok=True)
     assert path.stat().st_size == len(content)
 
 
@@ -123,7 +124,10 @@ def gemini(path, content):
     temp = path.with_name(f"{path.name}.{uuid.uuid4()}.tmp")
     temp.write_bytes(content)
     temp.chmod(0o644)
-    temp.rename(path)
+    try:
+        temp.rename(path)
+    finally:
+        temp.unlink(missing_ok=True)
 
 
 def opencode(path, content):
