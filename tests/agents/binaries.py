@@ -100,7 +100,7 @@ CODEX = Binary(
     edit=lambda path, old, new: _patch(f"*** Update File: {path}\n@@\n-{old}\n+{new}"),
     write=lambda path, text: _patch(f"*** Add File: {path}\n+{text}"),
     shell=lambda line: ["exec_command", {"cmd": line}],
-    prompt="gpt-5.5",
+    prompt="GPT-5.5 default",
 )
 
 
