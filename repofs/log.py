@@ -21,6 +21,7 @@ SEGMENTS_KEPT = 4
 # An agent's refusals are listed one by one up to this burst and then at this rate.
 REFUSAL_BURST = 1000
 REFUSALS_PER_SECOND = 10
+_REFILL_SECONDS = 5  # in steps, so that a flood reads as long counted stretches
 
 Entry = tuple[int, str, str, dict[str, Any]]  # time, operation, path, details
 
@@ -124,10 +125,9 @@ class _RefusalFolder:
         self._refilled = time.monotonic()
 
     def fold(self, entries: list[Entry]) -> list[Entry]:
-        now = time.monotonic()
-        earned = (now - self._refilled) * REFUSALS_PER_SECOND
-        self._allowance = min(REFUSAL_BURST, self._allowance + earned)
-        self._refilled = now
+        if (waited := time.monotonic() - self._refilled) >= _REFILL_SECONDS:
+            self._allowance = min(REFUSAL_BURST, self._allowance + waited * REFUSALS_PER_SECOND)
+            self._refilled += waited
         kept: dict[tuple[object, ...], Entry] = {}
         for entry in entries:
             _, operation, path, details = entry

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from repofs.audit.records import Filter, Reader, Record, dropped_before
 from repofs.errors import RepofsError, UsageError
 from repofs.policy import Agent, Policy
+from repofs.temp_names import NAMED, PATCH, UNNAMED
 from repofs.tree import Tree
 
 
@@ -55,8 +56,11 @@ class Usage:
         for path in self._changed:
             # What came and went probably has another name next time.
             if path in self._passing:
-                parent = path.rpartition("/")[0]
-                needs.append(Need(parent, "folder" if path in self._folders else "files", path))
+                parent, _, name = path.rpartition("/")
+                if path in self._folders:
+                    needs.append(Need(parent, "folder", path))
+                elif not _needs_no_grant(name):
+                    needs.append(Need(parent, "files", path))
             else:
                 needs.append(Need(path, "folder" if path in self._folders else "file", path))
         return needs
@@ -68,12 +72,17 @@ class Usage:
             while (path := path.rpartition("/")[0]) not in shown:
                 shown.add(path)
         return [
-            *(Need(path, "file", path) for path in self._opened),
+            *(Need(path, "file", path) for path in self._opened - self._passing),
             *(Need(path, "files", path) for path in self._listed - shown),
         ]
 
     def is_folder(self, path: str) -> bool:
         return path in self._folders or path in self._listed
+
+
+def _needs_no_grant(name: str) -> bool:
+    """A view lets a tool save a writable file through such a name."""
+    return any(kind.fullmatch(name) for kind in (NAMED, PATCH, UNNAMED))
 
 
 def _is_dir(root: Path, path: str) -> bool:

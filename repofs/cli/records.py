@@ -72,18 +72,25 @@ def moment(typed: str) -> datetime:
         ) from None
 
 
-def record_line(record: "Record", clock: str = "%Y-%m-%d %H:%M:%S") -> str:
+def record_line(
+    record: "Record", clock: str = "%Y-%m-%d %H:%M:%S", width: int = sys.maxsize
+) -> str:
     from repofs.audit import wording
 
-    category = wording.category(record)
+    category, remarks = wording.category(record), wording.remarks(record)
     parts = (
-        paint(record.time.astimezone().strftime(clock), "dim"),
-        paint(f"{wording.actor(record):<12}", "bold"),
-        paint(f"{category:<8}", _STYLES.get(category, "dim")),
-        paint(wording.action(record)),
+        (record.time.astimezone().strftime(clock), "dim"),
+        (f" {wording.actor(record):<12}", "bold"),
+        (f" {category:<8}", _STYLES.get(category, "dim")),
+        (f" {wording.action(record)}", None),
+        (remarks and f"  {remarks}", "dim"),
     )
-    remarks = wording.remarks(record)
-    return " ".join(parts) + (f"  {paint(remarks, 'dim')}" if remarks else "")
+    line = ""
+    for text, style in parts:
+        shown = printable(text)[:width]
+        line += paint(shown, style)
+        width -= len(shown)
+    return line
 
 
 def _log(arguments: argparse.Namespace) -> None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _SECONDS_PER_FRAME = 0.5
 _LOOK_BACK = timedelta(minutes=10)
 _REFUSALS_SHOWN = 5
-# The other screen, no cursor and no wrapping, so that the terminal itself cuts long lines.
+# The other screen, no cursor and no wrapping, so that a long line cannot push others down.
 _ENTER = "\x1b[?1049h\x1b[?25l\x1b[?7l"
 _LEAVE = "\x1b[?7h\x1b[?25h\x1b[?1049l"
 
@@ -31,8 +31,8 @@ def watch(repo: "Repo") -> None:
     try:
         print(_ENTER * on_terminal, end="")
         while True:
-            height = shutil.get_terminal_size().lines
-            lines = board.frame(height)
+            width, height = shutil.get_terminal_size()
+            lines = board.frame(width if on_terminal else sys.maxsize, height)
             if on_terminal:
                 screen = "\n".join(f"\x1b[K{line}" for line in lines[:height])
                 print(f"\x1b[H{screen}\x1b[J", end="", flush=True)
@@ -52,7 +52,7 @@ class _Board:
         self._refusals: deque[Record] = deque(maxlen=_REFUSALS_SHOWN)
         self._latest: deque[Record] = deque(maxlen=200)
 
-    def frame(self, height: int) -> list[str]:
+    def frame(self, width: int, height: int) -> list[str]:
         status = self._repo.status()
         for record in self._reader.read():
             if record.is_violation:
@@ -65,5 +65,5 @@ class _Board:
             room = height - len(lines) - 2
             if records and room > 0:
                 lines += ["", paint(title, "bold")]
-                lines += [record_line(record, "%H:%M:%S") for record in list(records)[-room:]]
+                lines += [record_line(one, "%H:%M:%S", width) for one in list(records)[-room:]]
         return lines

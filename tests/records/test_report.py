@@ -103,7 +103,7 @@ def test_watch_redraws_live_and_gives_the_terminal_back(make_repo):
             screen += os.read(ours, 1 << 16)
         return screen
 
-    with subprocess.Popen(command, stdout=theirs) as watcher:
+    with subprocess.Popen(command, stdout=theirs, env={**os.environ, "COLUMNS": "120"}) as watcher:
         try:
             until("No agent is live")
             with repo.mount("coder") as view:
