@@ -37,6 +37,15 @@ def open_beneath(root_fd: int, path: bytes, flags: int = FOLDER) -> int:
     return int(fd)
 
 
+def is_missing(root_fd: int, path: bytes) -> bool:
+    """True only if nothing has this name; quicker than catching the error of `open_beneath`."""
+    fd = _syscall(_SYS_OPENAT2, root_fd, path, _open_how(os.O_PATH | os.O_NOFOLLOW), 24)
+    if fd < 0:
+        return ctypes.get_errno() == errno.ENOENT
+    os.close(fd)
+    return False
+
+
 def rename_at(old_fd: int, old_name: bytes, new_fd: int, new_name: bytes, flags: int) -> None:
     """`os.rename` with the kernel's `RENAME_*` flags."""
     if _libc.renameat2(old_fd, old_name, new_fd, new_name, flags):

@@ -16,11 +16,11 @@ from repofs.fs.hints import Hints
 from repofs.fs.kernel import Kernel
 from repofs.fs.mirror import Mirror, stale
 from repofs.fs.node import Node, VirtualNode
+from repofs.fs.recorder import How, Recorder
 from repofs.fs.retry import in_thread
 from repofs.fs.special import SpecialFile
 from repofs.fs.view import View
 from repofs.fs.watcher import Watcher
-from repofs.history.changes import Changes
 from repofs.policy import Level, Place
 from repofs.tree import made_by_agent
 
@@ -89,7 +89,7 @@ def check_mode(info: os.stat_result, owner_bits: int) -> None:
 
 
 class Core:
-    def __init__(self, changes: Changes) -> None:
+    def __init__(self, changes: Recorder) -> None:
         self.kernel = Kernel()
         self.handles = Handles(self.kernel)
         self.mirror = Mirror(self.kernel, self.handles)
@@ -207,7 +207,7 @@ class Core:
             raise
         return spot
 
-    def before_change(self, view: View, spot: Spot, how: str) -> None:
+    def before_change(self, view: View, spot: Spot, how: How) -> None:
         """Let history keep what the file holds, before this agent changes it."""
         if spot.parent.volume.recorded and not spot.place.scratch:
             self.keep(view, spot.path, spot.fd, spot.name, how)
@@ -224,8 +224,8 @@ class Core:
             finally:
                 os.close(fd)
 
-    def keep(self, view: View, path: bytes, fd: int, name: bytes, how: str) -> None:
-        slow = self.changes.before(view.agent, os.fsdecode(path), fd, name, how)  # type: ignore[arg-type]
+    def keep(self, view: View, path: bytes, fd: int, name: bytes, how: How) -> None:
+        slow = self.changes.before(view.agent, os.fsdecode(path), fd, name, how)
         if slow is not None:
             raise in_thread(slow, view.threads)
 

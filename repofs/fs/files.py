@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 import trio
-from pyfuse3 import FileInfo, FUSEError, RequestContext
+from pyfuse3 import FileInfo, FUSEError, RequestContext, notify_store
 
 from repofs.errors import Refusal
 from repofs.fs.core import APPEND, WRITE, Core, by_descriptor, check_mode
@@ -25,6 +25,18 @@ from repofs.fs.view import View
 SET_ID = stat.S_ISUID | stat.S_ISGID
 _MODE_BITS = {os.O_RDONLY: 0o400, os.O_WRONLY: 0o200, os.O_RDWR: 0o600, os.O_ACCMODE: 0o600}
 _EXECUTING = 0x20  # the kernel's own open, for execve
+_SENT_AHEAD_BYTES = 128 * 1024
+
+
+def _send_ahead(node: Node, fd: int, size: int) -> bool:
+    """Fill the kernel's cache now, sparing the request to read. Only for a node that nobody has
+    open: otherwise its pages may be locked by a request that waits for us."""
+    try:
+        content = os.pread(fd, size, 0)
+        notify_store(node.id, 0, content)
+    except OSError:
+        return False
+    return len(content) == size
 
 
 def _is_append(handle: FileHandle, offset: int, length: int) -> bool:
@@ -91,6 +103,8 @@ class Files:
             node.pages = settled(info.st_ctime_ns)
             if info.st_size != node.size and not flags & os.O_TRUNC:
                 core.mirror.touched(entry)  # changed on disk, and inotify has yet to say so
+            elif not (changing or node.handles) and 0 < info.st_size <= _SENT_AHEAD_BYTES:
+                unchanged = _send_ahead(node, fd, info.st_size)
         return self.register(FileHandle(fd, flags, node, view, entry), unchanged)
 
     def register(self, handle: FileHandle, keep_cache: bool) -> FileInfo:

@@ -25,12 +25,12 @@ from repofs.fs.metadata import Metadata
 from repofs.fs.names import Names
 from repofs.fs.node import Borrowed, Extra
 from repofs.fs.operations import Operations
+from repofs.fs.recorder import Recorder
 from repofs.fs.renames import Renames
 from repofs.fs.saving import Saving
 from repofs.fs.special import SpecialFile
 from repofs.fs.special_files import SpecialFiles
 from repofs.fs.view import View
-from repofs.history.changes import Changes
 from repofs.tree import INFO_FOLDER, Tree
 
 MOST_VIEWS = 1000
@@ -40,7 +40,7 @@ _OPTIONS = {"fsname=repofs", "subtype=repofs", "noatime"}
 
 
 class Filesystem:
-    def __init__(self, tree: Tree, changes: Changes, documents: Documents) -> None:
+    def __init__(self, tree: Tree, changes: Recorder, documents: Documents) -> None:
         self._core = core = Core(changes)
         self.gate = core.gate
         self._documents = documents

@@ -9,6 +9,7 @@ from contextlib import suppress
 import pyfuse3
 from pyfuse3 import EntryAttributes, FUSEError, RequestContext
 
+from repofs.beneath import is_missing
 from repofs.fs.core import HIDDEN, Core, check_mode, is_operators_git, look
 from repofs.fs.entry import Entry, attributes_of
 from repofs.fs.mirror import stale
@@ -74,7 +75,7 @@ class Lookups:
             return self.extra(folder, name, pid)
         if parent is None:
             raise FUSEError(errno.ENOENT) if isinstance(folder, VirtualNode) else stale()
-        if parent.listing is not None and name not in parent.listing and core.watcher.is_quiet():
+        if name not in parent.children and parent.searchable and self._is_missing(parent, name):
             return _MISSING
         fd, folder_info = core.mirror.open(parent)
         try:
@@ -96,6 +97,12 @@ class Lookups:
             with suppress(OSError):
                 self.retries.pin(pid, node, entry, entry.open())
         return core.introduce(node, view, info, pid)
+
+    def _is_missing(self, folder: Entry, name: bytes) -> bool:
+        """Most lookups that reach us are for missing names, since the kernel keeps the others."""
+        if folder.listing is not None and self._core.watcher.is_quiet():
+            return name not in folder.listing
+        return is_missing(folder.volume.fd, folder.below(name))
 
     def extra(self, folder: Node | None, name: bytes, pid: int) -> EntryAttributes:
         """Look up a name that is not in the folder on disk; with no folder, a view's root."""

@@ -22,6 +22,14 @@ from repofs.fs.view import View
 from repofs.policy import same_writers
 from repofs.tree import AGENT_MARK
 
+_GIT_READS = (b".git", b".gitignore", b".gitattributes", b".gitmodules")
+
+
+def check_plain_if_git_reads(name: bytes, mode: int) -> None:
+    """A FIFO by such a name would make the operator's git wait for ever."""
+    if name in _GIT_READS and stat.S_ISFIFO(mode):
+        raise FUSEError(errno.EPERM)
+
 
 def mark_if_git(spot: Spot, name: bytes | None = None) -> None:
     """A nested `.git` stays visible only if it is known to be an agent's. `name` is what the
@@ -105,6 +113,7 @@ class Names:
     ) -> EntryAttributes:
         if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
             raise FUSEError(errno.EPERM)
+        check_plain_if_git_reads(name, mode)
 
         def make(spot: Spot) -> os.stat_result:
             os.mknod(name, mode & ~SET_ID, dir_fd=spot.fd)
@@ -132,6 +141,7 @@ class Names:
 
         def make(spot: Spot) -> os.stat_result:
             self._check_same_writers(view, node, source, spot)
+            check_plain_if_git_reads(name, self._core.mirror.stat(source).st_mode)
             fd, _ = self._core.mirror.open(source)
             try:
                 os.link(by_descriptor(fd), name, dst_dir_fd=spot.fd, follow_symlinks=True)

@@ -13,7 +13,7 @@ from repofs.errors import Refusal
 from repofs.fs import staging
 from repofs.fs.core import APPEND, HIDDEN, WRITE, Core, Spot, is_operators_git
 from repofs.fs.entry import Entry, Volume, identity
-from repofs.fs.names import Names, mark_if_git, refuse_extra
+from repofs.fs.names import Names, check_plain_if_git_reads, mark_if_git, refuse_extra
 from repofs.fs.node import Node, VirtualNode
 from repofs.fs.saving import Saving
 from repofs.fs.view import View
@@ -106,6 +106,7 @@ class Renames:
     ) -> list[_Moving]:
         """All that would move, each of it writable before and after."""
         view, governed = old.folder.view, old.parent.volume.governed
+        check_plain_if_git_reads(new.name, info.st_mode)
         top = _Moving(old.path, new.path, old.place, new.place, info)
         moving = [top, *self._below(view, old.parent, top)]
         for item in moving if governed else ():

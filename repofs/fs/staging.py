@@ -5,7 +5,6 @@ The temp file is held in a folder of the view's own and judged when it is rename
 
 import errno
 import os
-import re
 import shutil
 from itertools import count
 from pathlib import Path
@@ -14,29 +13,18 @@ from repofs.errors import Refusal
 from repofs.fs.core import APPEND, Spot, by_descriptor
 from repofs.fs.node import ALL_WRITABLE, Borrowed, Node, VirtualNode
 from repofs.fs.view import View
+from repofs.temp_names import NAMED, PATCH, UNNAMED
 
 _MOST_HELD = 256
-# Each pattern's group is the name of the file being saved.
-_NAMED = re.compile(
-    r"(.+)\.tmp\.\d+\.[0-9a-f]+"  # Claude Code
-    r"|(.+)\.[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\.tmp"  # Gemini CLI
-    r"|(.+)~\d+"  # git apply
-    r"|\.(.+)\.sw[a-px]",  # vim
-    re.DOTALL,
-)
-# These could be anyone's word, so they count only with O_EXCL.
-_PATCH = re.compile(r"(.+)\.o[A-Za-z0-9]{6}", re.DOTALL)
-_UNNAMED = re.compile(r"(?:sed|XX)[A-Za-z0-9]{6}")  # sed -i, perl -i
-
 _numbers = count()
 
 
 def is_temp_file(spot: Spot, flags: int) -> bool:
     """Whether this new name is a tool's way of saving a file that the agent may change."""
     folder, name, exclusive = spot.folder, os.fsdecode(spot.name), flags & os.O_EXCL
-    if match := _NAMED.fullmatch(name) or (exclusive and _PATCH.fullmatch(name)):
+    if match := NAMED.fullmatch(name) or (exclusive and PATCH.fullmatch(name)):
         return folder.place.child(match[match.lastindex or 0]).file >= APPEND
-    if not (exclusive and _UNNAMED.fullmatch(name)):
+    if not (exclusive and UNNAMED.fullmatch(name)):
         return False
     documents = (e for e in (folder.extras or {}).values() if isinstance(e, VirtualNode))
     return (
