@@ -22,8 +22,16 @@ if TYPE_CHECKING:
 RULE_FILES = (".gitignore", ".gitattributes")
 
 _FILTER_COMMAND = re.compile(r"filter\.(.+)\.(clean|smudge|process)")
+_MERGE_COMMAND = re.compile(r"merge\.(.+)\.driver")
 _REWRITING = {"filter", "ident", "working-tree-encoding"}
 _LINE_ENDINGS = {"text", "eol", "crlf"}
+
+
+def blocking_rule_file(path: str) -> RepofsError:
+    return RepofsError(
+        f"{path} is not a regular file, and git would wait on it for ever;"
+        " delete it or roll its folder back"
+    )
 
 
 class Attributes:
@@ -63,7 +71,9 @@ class Attributes:
     def check_trusted(self, policy: "Policy") -> None:
         """Refuse settings by which a file that an agent can write would be run or obeyed."""
         named = [(origin.removeprefix("file:"), key) for origin, key, _ in self._origins]
-        for key, command in self._filter_commands.items():
+        for key, command in self.settings.items():
+            if not (_FILTER_COMMAND.fullmatch(key) or _MERGE_COMMAND.fullmatch(key)):
+                continue
             words = re.split(r"""[\s'"=;|&<>()]+""", command)
             named += [(word, key) for word in words]
             if "-m" in words[:-1]:  # Python looks for the module in the current folder first

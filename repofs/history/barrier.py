@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from repofs.errors import UsageError
 from repofs.history import direct
-from repofs.history.collect import Collector, Files
+from repofs.history.collect import Collector, Files, reported
 from repofs.history.git import GitError
 from repofs.history.journal import Author, Turn, still_uncovered
 from repofs.history.ledger import Event, new_event
@@ -135,7 +135,7 @@ class _Barrier:
         return {
             **{key: event[key] for key in ("id", "commit", "label")},
             "commits": commits,
-            "left_out": [{"path": path, "reason": left_out[path]} for path in sorted(left_out)],
+            "left_out": reported(left_out),
             "paused_ms": round(collector.paused_seconds * 1000, 2),
         }
 

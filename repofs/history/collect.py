@@ -164,6 +164,10 @@ class Collector:
         return not info.st_size and age_ns(info) < _JUST_MADE_NS and within(path, self._direct)
 
 
+def reported(left_out: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"path": path, "reason": reason} for path, reason in sorted(left_out.items())]
+
+
 class _LeaveAlone(Exception):
     """The path keeps its committed content. An argument says why, if that is worth reporting."""
 

@@ -28,7 +28,7 @@ def prune(session: Session, policy: str, path: str, into: str, dry_run: bool) ->
             archive = _next_archive(workspace, path, into)
             event = new_event("prune", paths=[path], archive=archive, voids={path: 0})
             rewrite = Rewrite(workspace, event, f"Before pruning {path}")
-            found = workspace.disk.walk(path, lambda folder: not workspace.is_foreign(folder))
+            found = rewrite.walk(path, lambda folder: not workspace.is_foreign(folder))
             kept = {file for file in found.files if _stays(workspace, file, path, archive)}
             moving = [file for file in (*found.files, *found.specials) if file not in kept]
             folders = [path, *(f for f in found.folders if not workspace.is_foreign(f))]

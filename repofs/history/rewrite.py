@@ -1,16 +1,17 @@
 """Plans changes to the tree's files, and saves whatever they would remove or overwrite."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from repofs.errors import RepofsError
-from repofs.history import direct
+from repofs.history import direct, placing
+from repofs.history.attributes import RULE_FILES, blocking_rule_file
 from repofs.history.channel import Pause
 from repofs.history.content import SUBMODULE, Content, same
-from repofs.history.disk import Stamp, is_file, is_folder, stamp
+from repofs.history.disk import Listing, Stamp, is_file, is_folder, stamp
 from repofs.history.ledger import Event
 from repofs.history.objects import Edits
-from repofs.history.paths import parents
+from repofs.history.paths import parents, split
 from repofs.history.saves import Save
 from repofs.history.transaction import Intent, carry_out
 from repofs.history.workspace import Workspace
@@ -32,6 +33,16 @@ class Rewrite:
             *(folder for view in workspace.session.views for folder, _ in view.direct),
             *workspace.policy.scratch_folders,
         ]
+
+    def walk(self, path: str, enter: Callable[[str], bool]) -> Listing:
+        """What is below `path`, once it is safe to ask git about it."""
+        found = self.workspace.disk.walk(path, enter)
+        for special in [file for file in found.specials if split(file)[1] in RULE_FILES]:
+            if self.workspace.dry_run:
+                raise blocking_rule_file(special)
+            placing.unlink(self.workspace.disk, special)
+            found.specials.remove(special)
+        return found
 
     def look(self, path: str) -> Found:
         try:

@@ -29,13 +29,14 @@ def rollback(session: Session, policy: str, path: str, to: str, dry_run: bool) -
         if not (wanted or committed or workspace.disk.stat(path)):
             raise UsageError(f"{path} is neither in the tree nor in `{to}`; check its spelling")
         edits = dict.fromkeys(committed) | wanted
-        for untouched in outside_history(workspace, edits):
+        submodules = {file for file, entry in wanted.items() if entry.mode == SUBMODULE}
+        for untouched in outside_history(workspace, edits) | submodules:
             del edits[untouched]
         with session.channel.paused([path], writes=True, cut=not dry_run) as pause:
             direct.catch_up(workspace)
             event = new_event("rollback", paths=[path], label=to, voids={path: 0})
             rewrite = Rewrite(workspace, event, f"Before rolling {path or '.'} back to {to}")
-            found = workspace.disk.walk(path, lambda folder: may_enter(workspace, folder))
+            found = rewrite.walk(path, lambda folder: may_enter(workspace, folder))
             untracked = [file for file in found.files if file not in edits]
             kept = _to_keep(workspace, untracked, path, commit)
             rewrite.check_out(dict.fromkeys(set(untracked) - kept) | edits, tree)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from inotify_simple import INotify, flags
 
-from repofs.errors import RepofsError
-from repofs.history.attributes import RULE_FILES
+from repofs.history.attributes import RULE_FILES, blocking_rule_file
 from repofs.history.disk import is_file, is_folder, stamp
+from repofs.history.git import GitError
 from repofs.history.paths import git_accepts, in_dot_git, join, split, within
 
 if TYPE_CHECKING:
@@ -46,7 +46,10 @@ class Scanner:
 
     def suspects(self, workspace: "Workspace") -> set[str]:
         """Every path at which disk and commit may differ. Ignored files may be among them."""
-        moved = workspace.objects.differences(self._tree, workspace.tree) if self._rules else {}
+        try:
+            moved = workspace.objects.differences(self._tree, workspace.tree) if self._rules else {}
+        except GitError:  # the operator has dropped the commit that we last saw
+            self._rules, moved = None, {}
         rules = _outside_rules(workspace)
         if rules != self._rules or any(within(path, self._unwatched) for path in moved):
             self._scan(workspace)
@@ -79,6 +82,7 @@ class Scanner:
             return None
         files: set[str] = set()
         folders: set[str] = set()
+        touched: set[str] = set()
         for event in self._inotify.read(timeout=0):
             if event.mask & flags.Q_OVERFLOW or event.name in RULE_FILES:
                 return None
@@ -86,7 +90,12 @@ class Scanner:
                 self._watched.pop(event.wd, None)
             elif event.name and event.wd in self._watched:
                 path = join(self._watched[event.wd], event.name)
-                (folders if event.mask & flags.ISDIR else files).add(path)
+                if event.mask & flags.ISDIR:
+                    (touched if event.mask & flags.ATTRIB else folders).add(path)
+                else:
+                    files.add(path)
+        if touched:  # a change of mode matters only if it lets us in
+            folders |= touched.difference(self._watched.values(), self._unwatched)
         for path in files:
             # A write is reported only under the name it was made through.
             info = workspace.stat_if_allowed(path)
@@ -144,10 +153,7 @@ class Scanner:
                 level += listing.folders
                 for path in listing.specials:
                     if split(path)[1] in RULE_FILES:
-                        raise RepofsError(
-                            f"{path} is not a regular file, and git would wait on it for ever;"
-                            " delete it or roll its folder back"
-                        )
+                        raise blocking_rule_file(path)
         return files
 
     def _add(self, folder: str, fd: int) -> None:

@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from repofs.history import direct
-from repofs.history.collect import Collector, Files
+from repofs.history.collect import Collector, Files, reported
 from repofs.history.content import SYMLINK
+from repofs.history.disk import is_file
 from repofs.history.ledger import new_event
 from repofs.history.paths import in_dot_git
 from repofs.history.rewrite import Rewrite, outside_history
@@ -35,10 +36,16 @@ def _take(workspace: Workspace, message: str, cut: bool) -> dict[str, Any]:
     event = new_event("snapshot", message=message)
     save = Save(event["id"], message or "Snapshot", workspace.head, whole=True)
 
+    passed_by: set[str] = set()
+
     def keep(files: Files) -> None:
         for path, content in files.items():
             save.files.pop(path, None)
-            if content or workspace.objects.file(workspace.tree, path):
+            if content is None and is_file(workspace.stat_if_allowed(path)):
+                # It is there, but is not history's: `restore` must not take it for deleted.
+                if workspace.objects.file(workspace.tree, path):
+                    passed_by.add(path)
+            elif content or workspace.objects.file(workspace.tree, path):
                 save.add(workspace, path, content)
 
     scanner, collector = workspace.scanner, Collector(workspace, keep)
@@ -46,14 +53,14 @@ def _take(workspace: Workspace, message: str, cut: bool) -> dict[str, Any]:
     # Half a file is worth more here than none.
     unfinished = collector.busy
     collector.take(unfinished, whole=False)
-    save.left_out = sorted(collector.left_out)
+    save.left_out = sorted({*collector.left_out, *passed_by} - save.files.keys())
     commit = save.commit(workspace)
     event |= {"epoch": collector.epoch, "saved": save.id, "files": len(save.files)}
     carry_out(workspace, Intent(event, {workspace.ref("saves", save.id): commit}))
     return {
         "id": save.id,
         "commit": commit,
-        "left_out": [{"path": path, "reason": collector.left_out[path]} for path in save.left_out],
+        "left_out": reported(collector.left_out),
         "unfinished": sorted(unfinished),
     }
 

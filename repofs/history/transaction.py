@@ -58,7 +58,7 @@ class Intent:
 
 
 def _staging(workspace: Workspace) -> Path:
-    return workspace.state / "staging"
+    return workspace.state / "intent.files"
 
 
 def carry_out(

@@ -76,10 +76,7 @@ def gc(session: Session, max_age_days: float, max_bytes: int, dry_run: bool) -> 
         if not dry_run:
             for file in files:
                 file.unlink()
-            lines = "".join(f"delete {workspace.ref('saves', save.id)}\n" for save in expired)
-            workspace.git.run("update-ref", "--stdin", input=lines.encode())
-            # git's own grace period stands: the operator's git may be writing objects right now.
-            workspace.git.run("gc", "--quiet", config={"gc.worktreePruneExpire": "never"})
+            _drop(workspace, expired)
             session.channel.log("history", "", "gc", outcome="done", expired=len(expired))
         return {
             "expired": [save.id for save in expired],
@@ -90,13 +87,36 @@ def gc(session: Session, max_age_days: float, max_bytes: int, dry_run: bool) -> 
         }
 
 
-def _size(workspace: Workspace, saves: list[_Stored]) -> int:
-    """The disk space of the objects that only these saves hold."""
-    if not saves:
-        return 0
+def _drop(workspace: Workspace, saves: list[_Stored]) -> None:
+    """Free the saves' space now. Whatever else is unreachable keeps git's own grace period."""
+    git, started = workspace.git, int(time.time())
+    theirs = _only_in(workspace, saves, "--no-object-names").split()
+    lines = "".join(f"delete {workspace.ref('saves', save.id)}\n" for save in saves)
+    git.run("update-ref", "--stdin", input=lines.encode())
+    git.run("gc", "--quiet", config={"gc.worktreePruneExpire": "never", "gc.cruftPacks": "false"})
+    if theirs:
+        unreachable = git.text("prune", "--dry-run", f"--expire=@{started} +0000").split()
+        for id in set(theirs) & set(unreachable):
+            (workspace.common / "objects" / id[:2] / id[2:]).unlink(missing_ok=True)
+
+
+def _only_in(workspace: Workspace, saves: list[_Stored], option: str) -> str:
+    """What `git rev-list` says of the objects that these saves add to history."""
     commits = "".join(f"{save.commit}\n" for save in saves).encode()
-    words = ("rev-list", "--objects", "--disk-usage", "--stdin", "--not")
-    return int(workspace.git.run(*words, "--exclude=refs/repofs/*", "--all", input=commits))
+    words = (
+        "rev-list",
+        "--objects",
+        option,
+        "--stdin",
+        "--not",
+        "--exclude=refs/repofs/*",
+        "--all",
+    )
+    return workspace.git.run(*words, input=commits).decode()
+
+
+def _size(workspace: Workspace, saves: list[_Stored]) -> int:
+    return int(_only_in(workspace, saves, "--disk-usage")) if saves else 0
 
 
 def _how_many_fit(workspace: Workspace, saves: list[_Stored], max_bytes: int) -> int:

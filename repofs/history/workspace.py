@@ -13,6 +13,7 @@ from repofs.errors import RepofsError, UsageError
 from repofs.history import locks
 from repofs.history.attributes import Attributes
 from repofs.history.disk import Disk
+from repofs.history.exclude import update_exclude, whole_scratch_folders
 from repofs.history.git import Git
 from repofs.history.index import Index, IndexFacts
 from repofs.history.journal import Journal
@@ -133,11 +134,11 @@ class Workspace:
     def _foreign(self) -> set[str]:
         ours = (self.worktree.tree.git_dir, self.common)
         inside = {str(f.relative_to(self.root)) for f in ours if f.is_relative_to(self.root)}
-        return {".git", *inside, *self.index_facts.submodules}
+        return {".git", *inside, *self.index_facts.submodules, *whole_scratch_folders(self.policy)}
 
     def is_foreign(self, path: str) -> bool:
         """Whether `path` lies in the git folder, a submodule or a scratch folder."""
-        return within(path, self._foreign) or (path in self.policy.scratch_folders)
+        return within(path, self._foreign)
 
     def is_tracked(self, path: str) -> bool:
         staged = self.index_facts.staged
@@ -185,4 +186,7 @@ def open_workspace(
             workspace.attributes.check_trusted(policy)
         if commits:
             workspace.refuse_if_merging()
+        # Linked worktrees share the file, and may have policies of their own.
+        if policy and commits and not dry_run and worktree.tree.git_dir == worktree.common:
+            update_exclude(worktree.common / "info/exclude", policy, workspace.spool)
         yield workspace

@@ -69,9 +69,8 @@ def on_disk(folder):
 
 
 def status(repo):
-    """`git status`, less the document that a launch creates."""
     lines = git(repo.tree.root, "status", "--porcelain", "-uall").splitlines()
-    return [line.strip() for line in lines if line != "?? notes.md"]
+    return [line.strip() for line in lines if line != "?? notes.md"]  # made by any launch
 
 
 def assert_sound(repo):

@@ -30,7 +30,7 @@ def test_one_commit_per_owners_folder_and_the_branch_moves_once(repo, root):
     shown = git(root, "show", "-s", "--format=%an|%s|%(trailers)", result.commits[0].id)
     assert shown == "solver-1|S-1: Solve|Agent: solver-1\nRole: solver\nLabel: round 1"
     assert len(git(root, "reflog", "main").splitlines()) == 2
-    assert status(repo) == ["?? .env", "?? tmp/x"]
+    assert status(repo) == ["?? .env"]
     assert_sound(repo)
 
     again = repo.barrier(label="round-2")
@@ -272,7 +272,10 @@ def test_a_tracked_file_that_becomes_scratch_is_untracked_and_stays(repo, root):
     (root / "repofs.yaml").write_text(POLICY.replace("[tmp/]", "[tmp/, S-2/]"))
     repo.barrier()
     assert "S-2/a.txt" not in committed(repo)
-    assert (status(repo), (root / "S-2/a.txt").read_text()) == (["?? S-2/a.txt"], "two\n")
+    assert (status(repo), (root / "S-2/a.txt").read_text()) == ([], "two\n")
+    (root / "repofs.yaml").write_text(POLICY.replace("[tmp/]", '[S-2/, "!S-2/a.txt"]'))
+    (root / "S-2/other").touch()
+    assert repo.barrier().commits[0].paths == ("S-2/a.txt", "repofs.yaml")
 
 
 def test_staged_work_is_not_lost(repo, root):

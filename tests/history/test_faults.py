@@ -22,7 +22,8 @@ from tests.history.support import (
 )
 from tests.support import eventually, git, write_files
 
-# Loaded by the committer at start. Once armed, kills before the Nth thing it does to the disk.
+# Loaded by the committer at start. Once armed, kills before the Nth thing it does to the disk,
+# or before it moves a file whose name ends in a given way.
 KILLER = """
 import os, signal, sys
 
@@ -37,7 +38,7 @@ if "repofs.history" in sys.orig_argv:
             with open(order) as file:
                 limit, victims = file.read().split()
             steps += 1
-            if steps > int(limit):
+            if steps > int(limit) if limit.isdigit() else str(arguments[0]).endswith(limit):
                 os.unlink(order)
                 if victims != "committer":
                     os.kill(os.getppid(), signal.SIGKILL)
@@ -121,8 +122,13 @@ def test_a_kill_at_each_step(make_repo, monkeypatch, tmp_path, command, victims)
     assert undone and done
 
 
+def test_a_kill_halfway_through_a_rollbacks_files(make_repo, monkeypatch, tmp_path):
+    at = [".new"]  # the leftovers are gone, and no file is replaced yet
+    assert kill_at_steps(make_repo, monkeypatch, tmp_path, "rollback", "both", at) == [0, 1]
+
+
 REWRITER = """
-import hashlib, itertools, os, random, sys
+import hashlib, itertools, os, random, sys, time
 folder, stop = sys.argv[1:]
 for number in itertools.count():
     body = random.randbytes(random.randrange(40_000))
@@ -137,7 +143,7 @@ for number in itertools.count():
         open(f"{stop}.{os.path.basename(folder)}", "w").close()
     if os.path.exists(stop):
         break
-    __import__("time").sleep(random.random() / 20)
+    time.sleep(random.random() / 20)
 """
 
 
@@ -165,7 +171,7 @@ def test_no_torn_file_no_failed_write_no_failed_barrier(repo, root, agents, barr
         finished = [agent.wait(60) for agent in running]
     assert [(each.returncode, each.stderr) for each in finished] == [(0, "")] * agents
     repo.barrier()
-    assert [line for line in status(repo) if "tmp/" not in line] == []
+    assert status(repo) == []
 
     rows = [row.split() for row in git(root, "rev-list", "--objects", "HEAD").splitlines()]
     versions = list(read_blobs(repo, [row[0] for row in rows if ".checked" in row[-1]]))

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from repofs import UsageError
+from repofs import RepofsError, UsageError
 from tests.history.support import assert_sound, committed, on_disk, status, view
 from tests.support import eventually, git, write_files
 
@@ -148,3 +148,22 @@ def test_nothing_opened_before_a_prune_writes_into_the_archive(repo, root, fast)
     assert on_disk(archive) == before
     assert not (archive / "deep/b.txt").stat().st_mode & 0o111
     assert on_disk(root / "S-1") == {"fresh": b"start"}
+
+
+def test_a_fifo_named_gitignore_hangs_nothing(repo, root):
+    os.mkfifo(root / "S-1/.gitignore")
+    with pytest.raises(RepofsError, match="not a regular file"):
+        repo.barrier()
+    repo.rollback("S-1", "HEAD")
+    assert repo.barrier().commits == ()
+
+
+def test_folders_that_an_agent_locked_are_rolled_back_and_pruned(repo, root):
+    one = view(repo)
+    write_files(one, {"S-1/deep/b.txt": "changed", "S-1/locked/x": "x"})
+    for folder in ("deep", "locked"):
+        (one / "S-1" / folder).chmod(0o555)
+    repo.rollback("S-1", "HEAD")
+    assert status(repo) == []
+    archive = repo.prune("S-1").archive
+    assert (os.listdir(one / "S-1"), (root / archive / "deep/b.txt").read_text()) == ([], "bee\n")

@@ -62,7 +62,11 @@ def test_gc_expires_by_budget_and_by_age(repo, root):
     assert repo.gc(max_mib=0).kept == (ids[0],)
     with pytest.raises(UsageError, match="expired"):
         repo.restore(ids[1])
+    (root / "x.log").write_text("dangling")
+    operators = git(root, "hash-object", "-w", "x.log")
     assert repo.gc(max_age_days=0).expired == (ids[0],)
+    assert sum(file.stat().st_size for file in root.glob(".git/objects/*/*")) < 100_000
+    assert git(root, "cat-file", "-p", operators) == "dangling"
     assert_sound(repo)
 
 
