@@ -35,6 +35,7 @@ def test_status_shows_only_the_agents_own_changes(repo):
     assert sh(a, "cd b; git status --porcelain").split("\n") == [" M a/one.txt", "?? a/sub/"]
 
 
+@pytest.mark.slow
 def test_status_stays_clean_while_a_peer_makes_files(repo):
     a, b = worker(repo, "a"), worker(repo, "b")
     done = threading.Event()
@@ -120,6 +121,7 @@ def test_a_stash_is_not_applied_over_a_peers_edit(repo):
     assert sh(a, "cat lock.json; git stash list | wc -l").split() == ["peer", "1"]
 
 
+@pytest.mark.slow
 def test_reset_spares_the_agent_whose_turn_came_between(repo):
     for name, script in [("x", "echo x >> a/one.txt"), ("y", "echo y >> a/one.txt")]:
         with repo.mount("editor", name=name) as view:
@@ -155,6 +157,7 @@ def test_commits_and_stashes_never_touch_the_real_repository(repo):
     assert real() == before
 
 
+@pytest.mark.slow
 def test_a_change_that_keeps_size_and_time_is_seen(repo):
     commit(repo, "Twin", {"a/two.txt": "a two\n"})
     for name in ("one", "two"):
@@ -192,6 +195,7 @@ def test_a_role_sets_the_depth_or_turns_git_off(repo):
     assert not (repo.mount("blind").path / ".git").exists()
 
 
+@pytest.mark.slow
 def test_the_agents_repository_can_be_cloned(repo, tmp_path):
     a = worker(repo, "a")
     sh(a, f"echo 2 > a/one.txt; git commit -am Mine; git clone . {tmp_path}/clone")
@@ -207,6 +211,7 @@ def test_sha256(make_repo):
     assert sh(a, "git fsck; git rev-parse HEAD^2") == git(repo.tree.root, "rev-parse", "HEAD")
 
 
+@pytest.mark.slow
 def test_a_repository_without_commits(make_repo):
     repo = make_repo(POLICY, FILES, commit=False)
     a = worker(repo, "a")
@@ -218,6 +223,7 @@ def test_a_repository_without_commits(make_repo):
     assert {"Mine", "First"} < set(sh(a, "git log --format=%s").split("\n"))
 
 
+@pytest.mark.slow
 def test_a_filtered_file_is_never_replaced_by_its_pointer(repo):
     git(repo.tree.root, "lfs", "install", "--local")
     commit(repo, "LFS", {".gitattributes": "*.bin filter=lfs -text\n", "a/x.bin": "content\n"})

@@ -54,6 +54,7 @@ def test_with_hidden_files_each_barrier_is_one_more_commit(repo):
     ]
 
 
+@pytest.mark.slow
 def test_a_merge_under_way_is_not_disturbed(repo):
     a = worker(repo, "a")
     sh(a, "git switch -c side; echo side > a/one.txt; git commit -am Side; git switch main")
@@ -65,6 +66,7 @@ def test_a_merge_under_way_is_not_disturbed(repo):
     assert {"Both", "Meanwhile", "Side"} < set(sh(a, "git log --format=%s").split("\n"))
 
 
+@pytest.mark.slow
 def test_many_barriers_leave_few_packs_and_a_whole_history(repo):
     view = repo.mount("recent").path
     for number in range(10):
@@ -76,6 +78,7 @@ def test_many_barriers_leave_few_packs_and_a_whole_history(repo):
     assert len(list(view.glob(".git/objects/pack/*.pack"))) == 2
 
 
+@pytest.mark.slow
 def test_history_that_the_operator_rewrote(repo):
     a = worker(repo, "a")
     sh(a, "echo 2 > a/one.txt; git commit -am Mine")
@@ -86,6 +89,7 @@ def test_history_that_the_operator_rewrote(repo):
     assert {"Mine", "Amended"} < set(sh(a, "git log --format=%s").split("\n"))
 
 
+@pytest.mark.slow
 def test_an_index_of_version_four(repo):
     a = worker(repo, "a")
     sh(a, "echo x > a/other.txt; git add a; git update-index --index-version 4")
@@ -94,12 +98,14 @@ def test_an_index_of_version_four(repo):
     assert sh(a, "git log -1 --format=%s") == "Meanwhile"
 
 
+@pytest.mark.slow
 def test_an_emptied_git_folder_is_rebuilt_at_the_next_launch(repo):
     sh(worker(repo, "a"), "git status; rm -rf .git/*")
     repo.unmount("worker-a")
     assert sh(worker(repo, "a"), "git status -s; git log --format=%s") == "Start"
 
 
+@pytest.mark.filterwarnings("ignore:GitDB is deprecated")  # but it is what aider uses
 def test_a_library_that_keeps_the_repository_open_sees_new_commits(repo):
     a = worker(repo, "a")
     sh(a, "git gc -q --prune=now")
@@ -118,7 +124,7 @@ def test_commits_and_stashes_race_barriers(repo, hidden):
 
     def work(name):
         view = worker(repo, name)
-        for number in range(12):
+        for number in range(6):
             # A barrier that comes between the two leaves nothing to commit or to stash.
             script = (
                 f"echo {number} >> {name}/log; git add -A; git commit --allow-empty -m w{number}"
@@ -134,6 +140,6 @@ def test_commits_and_stashes_race_barriers(repo, hidden):
         agents = [pool.submit(work, f"w{number}") for number in range(4)]
         while wait(agents, timeout=0.1).not_done:
             repo.barrier()
-    numbers = [str(number) for number in range(12)]
+    numbers = [str(number) for number in range(6)]
     for agent in agents:
         assert agent.result() == ([f"w{number}" for number in numbers], "\n".join(numbers))

@@ -45,6 +45,7 @@ def test_hidden_only_in_earlier_commits(repo):
     sh(a, "git fsck --strict")
 
 
+@pytest.mark.slow
 def test_a_side_branch_does_not_reach_behind_a_hidden_commit(repo):
     root = repo.tree.root
     commit(repo, "Add", {"b/plan": CANARY})

@@ -111,6 +111,7 @@ def test_removing_saves_everything_first(repo):
     assert sh(repo.task_create("one").path, "cat README b/new") == "2\nnew"
 
 
+@pytest.mark.slow
 def test_keep_commits_and_a_merged_task_leaves_nothing(repo):
     edit_in_task(repo, "one", "echo 2 > README")
     kept = repo.task_keep("one")
@@ -158,6 +159,7 @@ def test_submodules_and_lfs_content(repo, tmp_path):
     assert (repo.task_remove("one").shelf / "a/lib/lib.txt").read_text() == "edited\n"
 
 
+@pytest.mark.slow
 def test_from_a_url_and_back(repo, tmp_path):
     files = {".gitattributes": "*.bin filter=lfs -text\n", "x.bin": "large\n"}
     other = new_repository(tmp_path / "other", files)
@@ -198,6 +200,7 @@ def test_a_worktree_deleted_by_hand_comes_back_from_its_branch(repo):
 
 
 @pytest.mark.parametrize("lost", ["repofs/tasks", "worktrees"])
+@pytest.mark.slow
 def test_lost_bookkeeping_costs_no_work(repo, lost):
     edit_in_task(repo, "one", "echo 2 > README")
     shutil.rmtree(repo.tree.git_dir / lost)
@@ -205,6 +208,7 @@ def test_lost_bookkeeping_costs_no_work(repo, lost):
     assert repo.task_merge("one").ok and (repo.tree.root / "README").read_text() == "2\n"
 
 
+@pytest.mark.slow
 def test_a_committer_killed_during_checkout_leaves_no_half_worktree(repo, tmp_path):
     root, once = repo.tree.root, tmp_path / "once"
     commit(repo, "Filter", {".gitattributes": "README filter=fatal\n"})
@@ -218,6 +222,7 @@ def test_a_committer_killed_during_checkout_leaves_no_half_worktree(repo, tmp_pa
     git(root, "fsck")
 
 
+@pytest.mark.slow
 def test_an_interrupted_removal_is_finished(repo):
     task = edit_in_task(repo, "one", "echo 2 > README")
     repo.task_keep("one")

@@ -23,6 +23,8 @@ class Task:
     agents: list[str] = field(default_factory=list)
     # The branch's commit when it was last pushed.
     pushed: str | None = None
+    # The submodules that repofs checked out, whose git folders no agent can have written.
+    submodules: list[str] = field(default_factory=list)
     # The step that is under way, which after a crash says what to mend.
     step: str | None = None
 

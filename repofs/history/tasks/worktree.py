@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from repofs.errors import RepofsError
@@ -37,11 +38,17 @@ class Worktree:
 
     def uncommitted(self) -> list[str]:
         """Paths that differ from the branch; a submodule with changed files is one path."""
-        changed = set(_changed(self.git))
-        for path, _ in _submodules(self.git):
-            if _holds_work(self.folder / path):
-                changed.add(path)
-        return sorted(changed)
+        submodules = (path for path, _ in _submodules(self.git))
+        return sorted({*_changed(self.git), *filter(self._holds_work, submodules)})
+
+    def _holds_work(self, submodule: str) -> bool:
+        # Any other repository there may be an agent's, whose settings git must not obey.
+        folder = self.folder / submodule
+        if submodule not in self._task.submodules or not (git := _operators_repository(folder)):
+            return _has_files(folder)
+        inner = (f"{submodule}/{path}" for path, _ in _submodules(git))
+        own_commits = git.text("rev-list", "-1", "HEAD", "--not", "--remotes", "--tags")
+        return bool(own_commits or _changed(git, "--ignored")) or any(map(self._holds_work, inner))
 
     def is_linked(self) -> bool:
         return all(file.is_file() and file.read_bytes() == text for file, text in self._links())
@@ -82,6 +89,7 @@ class Worktree:
             config = {"protocol.file.allow": "always"} if is_local else {}
             words = ("update", "--quiet", "--init", "--recursive", "--checkout")
             self.git.run("submodule", *words, config=config)
+        self._task.submodules = list(_checked_out_submodules(self.git))
 
     def _refuse_if_in_use(self) -> None:
         if other := self.home.text("for-each-ref", "--format=%(worktreepath)", self._task.ref):
@@ -137,12 +145,11 @@ def _operators_repository(folder: Path) -> Git | None:
     return Git(Tree(folder, git_dir_of(folder)))
 
 
-def _holds_work(submodule: Path) -> bool:
-    if (git := _operators_repository(submodule)) is None:
-        return _has_files(submodule)
-    inner = (submodule / path for path, _ in _submodules(git))
-    own_commits = git.text("rev-list", "-1", "HEAD", "--not", "--remotes", "--tags")
-    return bool(own_commits or _changed(git, "--ignored")) or any(map(_holds_work, inner))
+def _checked_out_submodules(git: Git) -> Iterator[str]:
+    for path, _ in _submodules(git):
+        if inner := _operators_repository(git.tree.root / path):
+            yield path
+            yield from (f"{path}/{below}" for below in _checked_out_submodules(inner))
 
 
 def _copy_submodules(git: Git, original: Path) -> None:
