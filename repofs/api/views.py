@@ -1,17 +1,17 @@
 """Opening, listing and closing views."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from repofs.api.base import RepoBase, StrPath
+from repofs.api.base import StrPath
+from repofs.api.leases import Leases
+from repofs.api.leases import Values as Values
 from repofs.daemon import client
-from repofs.errors import RepofsError, UsageError
-
-Values = Mapping[str, str | int | Sequence[str | int]]
+from repofs.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -51,31 +51,7 @@ class MountedView:
         self.unmount()
 
 
-class Lease:
-    """A view held for as long as one connection stays open."""
-
-    def __init__(self, connection: client.Connection, granted: dict[str, Any]) -> None:
-        self._connection = connection
-        self.name: str = granted["name"]
-        self.path = Path(granted["path"])
-        self.rules: str = granted["rules"]
-        self.sandbox: dict[str, Any] = granted["sandbox"]
-        self.documents: list[str] = granted["documents"]
-        self.direct = [(Path(real), path, writable) for real, path, writable in granted["direct"]]
-
-    def fileno(self) -> int:
-        """Becomes readable when the view is revoked or the daemon dies."""
-        return self._connection.fileno()
-
-    def why(self) -> str:
-        return self._connection.parting_words()
-
-    def close(self) -> None:
-        with self._connection, suppress(RepofsError, OSError):
-            self._connection.call("release")
-
-
-class Views(RepoBase):
+class Views(Leases):
     def mount(
         self,
         role: str,
@@ -127,26 +103,3 @@ class Views(RepoBase):
 
             clear_if_abandoned(self.tree)
         return connection
-
-    def _lease(
-        self, role: str, values: Values | None, *, name: str | None, **options: Any
-    ) -> Lease:
-        """`options` are the fields of `repofs.daemon.launch.Request`."""
-        request = self._request(role, values, name, **options)
-        connection = client.connect(self.tree)
-        try:
-            return Lease(connection, connection.call("lease", request=request))
-        except BaseException:
-            connection.close()
-            raise
-
-    def _request(
-        self, role: str, values: Values | None, name: str | None, **options: Any
-    ) -> dict[str, Any]:
-        policy = str(self.policy_file)
-        return {
-            "policy": policy,
-            "role": role,
-            "values": {**(values or {})},
-            "name": name,
-        } | options

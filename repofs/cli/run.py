@@ -1,10 +1,11 @@
 """`repofs run`."""
 
 import argparse
+import os
 import sys
 from typing import NoReturn
 
-from repofs.api.running import Running
+from repofs.api.launching import Launching
 from repofs.cli.command import Commands, add_agent_arguments, open_part, parameters, tree_path
 from repofs.errors import EXIT_RUN_FAILED, RepofsError, UsageError
 from repofs.text import printable
@@ -25,12 +26,12 @@ def add_commands(commands: Commands) -> None:
     add("--agent", metavar="PROFILE", help="which agent the command starts, if its name hides it")
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def _run(arguments: argparse.Namespace) -> NoReturn:
     try:
         if not arguments.program:
             raise UsageError("name a command after `--`, as in `repofs run ROLE -- bash`")
-        repo = open_part(arguments, Running)
-        result = repo._run_in_foreground(
+        repo = open_part(arguments, Launching)
+        name, outcome = repo._run_in_foreground(
             arguments.role,
             arguments.program,
             parameters(arguments.values),
@@ -44,9 +45,9 @@ def _run(arguments: argparse.Namespace) -> int:
         )
     except (RepofsError, OSError) as error:
         _fail(str(error))
-    if result.stopped:
-        _fail(f"{result.name} was stopped: {result.stopped}")
-    return result.returncode
+    if outcome.stopped:
+        _fail(f"{name} was stopped: {outcome.stopped}")
+    os._exit(outcome.status)  # all is released; the interpreter's tidying would only add time
 
 
 def _fail(message: str) -> NoReturn:

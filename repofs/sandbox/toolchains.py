@@ -58,7 +58,7 @@ def expose_program(mounts: Mounts, program: str, environment: Mapping[str, str],
 
 def expose_repofs(mounts: Mounts, home: str) -> None:
     """Make repofs importable, whether or not the role may see the place it is installed in."""
-    _expose_programs(mounts, os.path.dirname(os.path.realpath(sys.executable)), home)
+    _expose_programs(mounts, os.path.dirname(_python()), home)
     for folder in _libraries():
         _expose(mounts, folder, home)
     package = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
@@ -67,10 +67,15 @@ def expose_repofs(mounts: Mounts, home: str) -> None:
 
 def launcher(module: str, arguments: str) -> bytes:
     """A script that calls `main` of one of repofs's modules in the sandbox."""
-    python, path = os.path.realpath(sys.executable), [f"{OWN_FOLDER}/lib", *_libraries()]
+    python, path = _python(), [f"{OWN_FOLDER}/lib", *_libraries()]
     return os.fsencode(
         _LAUNCHER.format(python=python, path=path, module=module, arguments=arguments)
     )
+
+
+def _python() -> str:
+    """The interpreter behind repofs's venv, since the venv itself may lie in the tree."""
+    return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
 def _libraries() -> list[str]:

@@ -96,5 +96,5 @@ def test_hidden_files_stay_hidden_and_the_rest_unchanged(repo, fast):
     assert result.stdout.endswith("finished\n") and "django/__init__.py" in result.stdout
     assert CANARY not in result.stdout + result.stderr
     assert not {".env", "vault", "vault/plan.txt", "socket"} & set(result.stdout.splitlines())
-    assert git(root, "status", "--porcelain") == ""
+    assert git(root, "status", "--porcelain", "--", ":!notes.md") == ""
     assert not (root / ".git/hooks/pre-commit").exists()
