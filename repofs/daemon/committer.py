@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from repofs.daemon.state import Daemon
     from repofs.fs.view import View
 
+_FLUSH_SECONDS = 1
+
 
 class _CommitterLost(Exception):
     pass
@@ -66,6 +68,7 @@ class Committer:
         self._daemon = daemon
         self._process: _Process | None = None
         self._turn = trio.Lock()
+        self._flush_due = False
 
     async def call(self, operation: str, /, **arguments: Any) -> Any:
         async with self._turn:
@@ -84,6 +87,7 @@ class Committer:
 
     async def recover(self) -> None:
         """Called once, before any view opens."""
+        self._daemon.changes.on_pending = self._plan_flush
         if needs_recovery(self._daemon.tree):
             try:
                 await self.call("recover")
@@ -109,6 +113,16 @@ class Committer:
         with trio.CancelScope(shield=True):
             async with self._turn:
                 await self._stop()
+
+    def _plan_flush(self) -> None:
+        if not self._flush_due:
+            self._flush_due = True
+            self._daemon.nursery.start_soon(self._flush_soon)
+
+    async def _flush_soon(self) -> None:
+        await trio.sleep(_FLUSH_SECONDS)
+        self._flush_due = False
+        self._daemon.changes.flush()
 
     async def _stop(self) -> None:
         if process := self._process:

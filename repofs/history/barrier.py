@@ -221,7 +221,7 @@ class _Barrier:
             commit=commits[-1]["id"] if commits else workspace.head,
             files=sum(len(commit["paths"]) for commit in commits),
             agents=sorted({commit["agent"] for commit in commits if commit["agent"]}),
-            waiting=sorted(left_out.keys() & self._turns.keys()),
+            waiting=sorted(p for p in left_out.keys() & self._turns if not workspace.is_foreign(p)),
             swept=workspace.policy.digest if whole else None,
         )
         waiting = still_uncovered(workspace.journal.uncovered(self._epoch), event)

@@ -60,6 +60,7 @@ def remove(disk: Disk, path: str, displaced: Path) -> None:
 
 def put(disk: Disk, path: str, staged: Path, displaced: Path) -> None:
     """Readers see the old file or the new one. The old one stays at hand as `displaced`."""
+    staged.lstat()  # if it is missing, fail before touching anything
     if is_folder(disk.stat(path)):
         clear_folders(disk, [path, *disk.walk(path).folders], keep=())
     with _parent(disk, path, make=True) as (folder, name):

@@ -31,6 +31,8 @@ from repofs.tree import Tree
 if TYPE_CHECKING:
     from repofs.history.session import Session
 
+_SHOWN_FAILURES = 10
+
 
 class BranchMoved(RepofsError):
     """Someone else committed meanwhile."""
@@ -152,13 +154,15 @@ def _complete(
         ) from None
     _forget(workspace)
     facts = {key: event[key] for key in ("id", "label", "commit", "saved") if event.get(key)}
+    if failures:
+        facts["not_changed"] = failures[:_SHOWN_FAILURES]
     path = next(iter(event.get("paths") or []), "")
     outcome = "recovered" if resumed else "done"
     workspace.session.channel.log("history", "", event["kind"], path, outcome=outcome, **facts)
     if failures and not resumed:
         raise RepofsError(
-            f"the {event['kind']} could not change {', '.join(failures[:10])}; all else is done,"
-            f" and `repofs restore {event['id']}` takes it back"
+            f"the {event['kind']} could not change {', '.join(facts['not_changed'])};"
+            f" all else is done, and `repofs restore {event['id']}` takes it back"
         )
 
 
@@ -176,7 +180,7 @@ def _change_files(
             if resumed and now != saved:
                 continue
             new, displaced = staging / f"{number}.new", staging / f"{number}.old"
-            if staged and os.path.lexists(new):
+            if staged:
                 placing.put(disk, path, new, displaced)
             elif now and not staged:
                 placing.remove(disk, path, displaced)

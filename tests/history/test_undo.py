@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 
 import pytest
@@ -125,6 +126,18 @@ def test_the_operators_later_edits_are_not_the_agents(repo, root):
     (root / "S-1/new").unlink()
     repo.undo("solver-1")
     assert (root / "S-1/long").read_text() == long.replace("line 18", "operator")
+
+
+def test_a_killed_daemon_forgets_no_earlier_content(repo, root):
+    one = view(repo)
+    write_files(root, {"S-1/a.txt": "operator", "S-1/mine": "operator"})
+    before = on_disk(root)
+    write_files(one, {"S-1/a.txt": "agent", "S-1/new": "agent"})
+    (one / "S-1/mine").unlink()
+    os.kill(repo.status().pid, signal.SIGKILL)
+    eventually(lambda: not os.path.exists(one / "S-1/a.txt"))
+    repo.undo("solver-1")
+    assert on_disk(root) == before
 
 
 def test_agents_that_take_turns_are_undone_one_by_one(repo, root):
