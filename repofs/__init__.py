@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from repofs.errors import PolicyError, Refusal, RepofsError, UsageError
 
 if TYPE_CHECKING:
+    from repofs.api.asynchronous import AsyncRepo
     from repofs.api.doctor import doctor
     from repofs.api.documents import (
         DocumentLog,
@@ -14,42 +15,58 @@ if TYPE_CHECKING:
         RefusedDraft,
         TextEdit,
     )
+    from repofs.api.history import AgentDiff, Barrier, HistoryEvent, Rewritten, Snapshot
     from repofs.api.repo import Repo
     from repofs.api.running import Job, RunningAgent, RunResult
+    from repofs.api.tasks import Task, TaskMerge
+    from repofs.api.views import MountedView, Status
+    from repofs.audit.compare import Comparison
+    from repofs.audit.findings import CheckResult, Finding
+    from repofs.audit.listing import Explanation, TreeEntry
     from repofs.audit.records import Record
 
 __all__ = [
+    "AgentDiff",
+    "AsyncRepo",
+    "Barrier",
+    "CheckResult",
+    "Comparison",
     "DocumentLog",
     "DocumentState",
     "DocumentVersion",
+    "Explanation",
+    "Finding",
+    "HistoryEvent",
     "Job",
+    "MountedView",
     "PolicyError",
     "Record",
     "Refusal",
     "RefusedDraft",
     "Repo",
     "RepofsError",
+    "Rewritten",
     "RunResult",
     "RunningAgent",
+    "Snapshot",
+    "Status",
+    "Task",
+    "TaskMerge",
     "TextEdit",
+    "TreeEntry",
     "UsageError",
     "doctor",
 ]
 
-# Loaded on first use, so that a command pays only for the modules it needs.
-_HOMES = {
-    **dict.fromkeys(
-        ("DocumentLog", "DocumentState", "DocumentVersion", "RefusedDraft", "TextEdit"),
-        "repofs.api.documents",
-    ),
-    **dict.fromkeys(("Job", "RunningAgent", "RunResult"), "repofs.api.running"),
-    "doctor": "repofs.api.doctor",
-    "Record": "repofs.audit.records",
-    "Repo": "repofs.api.repo",
-}
+# Searched in turn on first use, so that a command pays only for the modules it needs.
+_HOMES = (
+    *("api.views", "api.running", "api.history", "api.documents", "api.tasks", "api.repo"),
+    *("audit.records", "api.doctor", "api.asynchronous"),
+)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'repofs' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    for home in _HOMES if name in __all__ else ():
+        if found := getattr(import_module(f"repofs.{home}"), name, None):
+            return found
+    raise AttributeError(f"module 'repofs' has no attribute {name!r}")

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from repofs.audit.findings import Launch
 from repofs.audit.listing import Citation
 from repofs.audit.witness import Cast, Witness, confirm, example_agent
 from repofs.policy import Agent, Level, Place, Policy, Role, Rule, TooCostly
 from repofs.policy.model import choices
-from repofs.policy.rules import GRANTS
+from repofs.policy.patterns import Bindings
+from repofs.policy.rules import GRANTS, LIMITS
 from repofs.policy.search import Track, find_path, focus, search
 
 Direction = Literal["gain", "unproven", "loss", "other"]
@@ -25,6 +26,17 @@ _RIGHTS = {
     "write (scratch)": {"read", "append", "edit", "write", "join others"},
     "write (shared)": {"read", "append", "edit", "write", "join others", "be committed"},
 }
+
+
+# `append` lowers `write`; a document limits how, and scratch whether, a change is kept.
+_CAN_TAKE_AWAY = LIMITS | {"append", "documents", "scratch"}
+
+
+class _Edit(NamedTuple):
+    """A rule that one version of a role has, and the other has not."""
+
+    role: Role
+    rule: Rule
 
 
 @dataclass(frozen=True)
@@ -80,67 +92,75 @@ def _direction(before: str, after: str) -> Direction | None:
 
 
 def _access_changes(old: Policy, new: Policy, name: str) -> Iterator[Change]:
-    """A witness for each rule that came or went; then a search of all paths, which is the proof."""
+    """Access differs only where a rule that came or went applies, so each such rule is searched."""
     was, now = old.roles[name], new.roles[name]
-    if _content(was) == _content(now) and was.defaults == now.defaults:
-        return
-    ours, theirs = ({(rule.kind, rule.text): rule for rule in role.rules} for role in (was, now))
-    edited = [rule for key, rule in {**ours, **theirs}.items() if (key in ours) != (key in theirs)]
-    for direction in ("gain", "loss"):
+    came, went = _beyond(now, was), _beyond(was, now)
+    searches: dict[Direction, tuple[list[_Edit], list[_Edit]]] = {
+        "gain": (came, went),
+        "loss": (went, came),
+    }
+    for direction, (giving, taking) in searches.items():
+        edits = [edit for edit in giving if edit.rule.kind not in LIMITS]
+        edits += [edit for edit in taking if edit.rule.kind in _CAN_TAKE_AWAY]
         found: dict[object, Change] = {}
-        try:
-            for rule, is_folder in [
-                *((rule, False) for rule in edited),
-                (None, False),
-                (None, True),
-            ]:
-                if rule is None and found:
-                    break
-                if witness := _witness(old, new, name, direction, rule, is_folder):
-                    change = _change(witness, direction, is_folder)
-                    found.setdefault((change.before, change.after, change.rule), change)
-        except TooCostly as error:
-            # A loss that may have been missed does not stop the gate; a gain does.
-            message = f"cannot tell every {direction} of `{name}`: {error}"
-            found[None] = Change("unproven" if direction == "gain" else "other", name, message)
+        for is_folder in (False, True):
+            for edit in [] if found else edits:
+                try:
+                    if witness := _witness(old, new, direction, edit, is_folder):
+                        change = _change(witness, direction, is_folder)
+                        found.setdefault((change.before, change.after, change.rule), change)
+                except TooCostly as error:
+                    # A loss that may have been missed does not stop the gate; a gain does.
+                    message = f"cannot rule out a {direction} for `{name}` by {edit.rule}: {error}"
+                    label: Direction = "unproven" if direction == "gain" else "other"
+                    found[edit] = Change(label, name, message)
         yield from found.values()
 
 
-def _content(role: Role) -> set[frozenset[tuple[str, str]]]:
-    return {frozenset((rule.kind, rule.text) for rule in rules) for rules in role.lists}
+def _beyond(role: Role, other: Role) -> list[_Edit]:
+    """The entries of `role` that might apply where no equal entry of `other` does."""
+
+    def entries(owner: Role) -> Iterator[tuple[Rule, object, set[object]]]:
+        def key(rule: Rule) -> object:
+            return rule.kind, rule.text, tuple(map(owner.defaults.get, rule.parameters))
+
+        for rules in owner.lists:
+            exceptions = {key(rule) for rule in rules if rule.is_exception}
+            yield from ((rule, key(rule), exceptions) for rule in rules if not rule.is_exception)
+
+    theirs: dict[object, list[set[object]]] = {}
+    for _, key, exceptions in entries(other):
+        theirs.setdefault(key, []).append(exceptions)
+    return [
+        _Edit(role, rule)
+        for rule, key, exceptions in entries(role)
+        if not any(fewer <= exceptions for fewer in theirs.get(key, ()))
+    ]
 
 
 def _witness(
-    old: Policy, new: Policy, name: str, direction: Direction, rule: Rule | None, is_folder: bool
+    old: Policy, new: Policy, direction: Direction, edit: _Edit, is_folder: bool
 ) -> Witness | None:
-    was, now = old.roles[name], new.roles[name]
+    was, now = old.roles[edit.role.name], new.roles[edit.role.name]
 
-    def changed(before: Place, after: Place, *_: Place) -> bool:
-        return _direction(access(before, is_folder), access(after, is_folder)) == direction
+    def changed(before: Place, after: Place, edited: Place) -> bool:
+        applies = edited.folder if is_folder else edited.file
+        accesses = access(before, is_folder), access(after, is_folder)
+        return bool(applies) and _direction(*accesses) == direction
 
-    def tracks(before: Place, after: Place) -> list[Track]:
+    def tracks(before: Place, after: Place, bindings: Bindings) -> list[Track]:
         if direction == "gain":
-            return [Track(before), Track(after, GRANTS)]
-        return [Track(before, GRANTS), Track(after)]
-
-    def within(before: Place, after: Place, edited: Place) -> bool:
-        return bool(edited.file) and changed(before, after)
+            return [Track(before), Track(after, GRANTS), focus(edit.rule, bindings)]
+        return [Track(before, GRANTS), Track(after), focus(edit.rule, bindings)]
 
     def test(before: Agent, after: Agent) -> str | None:
-        if rule is None:
-            return find_path(tracks(before.root, after.root), changed)
-        bindings = (after if rule in now.rules else before).bindings
-        return find_path([*tracks(before.root, after.root), focus(rule, bindings)], within)
+        owner = after if edit.role is now else before
+        return find_path(tracks(before.root, after.root, owner.bindings), changed)
 
     for omitted in choices(_varying(was, now)):
-        casts = [Cast(old, was.sketch(omitted)), Cast(new, now.sketch(omitted))]
-        both = tracks(casts[0].sketch.root, casts[1].sketch.root)
-        if rule is None:
-            leads = search(both, changed)
-        else:
-            bindings = (now if rule in now.rules else was).bindings(omitted)
-            leads = search([*both, focus(rule, bindings)], within)
-        if witness := confirm(leads, casts, test):
+        before, after = was.sketch(omitted), now.sketch(omitted)
+        leads = search(tracks(before.root, after.root, edit.role.bindings(omitted)), changed)
+        if witness := confirm(leads, [Cast(old, before), Cast(new, after)], test):
             return witness
     return None
 

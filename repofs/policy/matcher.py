@@ -50,11 +50,11 @@ class Matcher:
         self.write_grants = [c for c in self.clauses if c.rule.kind == "write" and c.rule.widens]
         self._remember = remember
         guards = [c.segments for c in self.clauses if c.rule.kind == "guarded" and c.folders]
-        self._naming = [_names_a_guard(clause, guards) for clause in self.clauses]
+        self.naming = [_names_a_guard(clause, guards) for clause in self.clauses]
         first: dict[object, int] = {}
         self._stand_in = [
             number if remember else first.setdefault((c.group, c.rule.is_exception, names), number)
-            for number, (c, names) in enumerate(zip(self.clauses, self._naming, strict=True))
+            for number, (c, names) in enumerate(zip(self.clauses, self.naming, strict=True))
         ]
         self._places: dict[object, Place] = {}
         self._verdicts: dict[Matched, Verdict] = {}
@@ -67,7 +67,7 @@ class Matcher:
 
     def verdict(self, matched: Matched) -> Verdict:
         if matched not in self._verdicts:
-            hits = [(self.clauses[number], self._naming[number]) for number in matched]
+            hits = [(self.clauses[number], self.naming[number]) for number in matched]
             excepted = frozenset(c.group for c, _ in hits if c.rule.is_exception)
             holding = [(c.rule.kind, names) for c, names in hits if c.group not in excepted]
             kinds = frozenset(kind for kind, _ in holding)
@@ -178,7 +178,7 @@ class Place:
             clause.rule.kind in WRITE_GRANTS
             and not clause.rule.is_exception
             and clause.group not in excepted
-            and (not guarded or self.matcher._naming[number])
+            and (not guarded or self.matcher.naming[number])
             for number, clause in ((n, self.matcher.clauses[n]) for n, _ in self.live)
         )
 

@@ -91,7 +91,7 @@ class ModelView:
 
     def truncate(self, path):
         self._file(path, WRITE)
-        self.files[path] = self.files[path][:-1] or b"\0\0"
+        self.files[path] = self.files[path][:-1] or self.files[path] + b"\0"
 
     def unlink(self, path):
         self._file(path, WRITE)

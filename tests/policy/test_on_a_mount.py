@@ -107,21 +107,24 @@ def some_files(rng):
 
 
 def some_operation(rng, model, step):
+    there = list(model.files)
+    changeable = [own for own in there if model.agent.level(own) >= APPEND]
+
     def path():
-        """Mostly where something can happen: what is there, beside it, or what may be changed."""
-        there = list(model.files)
-        pool = rng.choice([there, [own for own in there if model.agent.level(own, True) >= APPEND]])
-        near = rng.choice(pool or PATHS)
+        near = rng.choice(rng.choice([there, changeable]) or PATHS)
         beside = f"{near.rpartition('/')[0]}/{rng.choice(NAMES)}".lstrip("/")
         return rng.choice([near, near, beside, f"{near}/{rng.choice(NAMES)}"])
 
     name = rng.choice([*(name for name in vars(RealView) if name[0] != "_"), "rename", "create"])
-    if name == "rename":
-        return name, (path(), path())
-    if name == "list":
-        return name, (rng.choice(["", path(), path()]),)
     text = [b"<%d>" % step] * (name in ("create", "append", "overwrite", "patch"))
-    return name, (path(), *text)
+    # Left to chance, nearly all would fail on a missing name.
+    aim = rng.choice(["done", "done", "EACCES", None])
+    for _ in range(12):
+        arguments = (path(), path()) if name == "rename" else (path(), *text)
+        outcome, result = attempt(ModelView(dict(model.files), model.agent), name, arguments)
+        if aim in (None, outcome) or (outcome == "failed" and aim in result):
+            break
+    return name, ("",) if name == "list" and rng.random() < 0.2 else arguments
 
 
 def attempt(view, name, arguments):
@@ -174,7 +177,7 @@ def test_views_agree_with_the_model(make_repo, seed):
                 assert not clash, data
                 views.append((RealView(view.path), ModelView(files, agent)))
             files.update(on_disk(repo.tree.root))
-            for step in range(200):
+            for step in range(160):
                 real, model = rng.choice(views)
                 name, arguments = some_operation(rng, model, step)
                 got, expected = attempt(real, name, arguments), attempt(model, name, arguments)
