@@ -166,9 +166,12 @@ class Confined:
             stop = EXIT_RUN_FAILED, self._claim.why()
         if stop:
             return Outcome(stop[0], bytes(stdout), bytes(stderr), stop[1])
-        if status is None and process.returncode >= 0:
-            raise _not_confined(os.fsdecode(bytes(stderr)).strip() or "bubblewrap says why above")
-        status = 128 - process.returncode if status is None else status
+        if status is None:
+            # It never got as far as the command: either a step failed or a signal came first.
+            status = process.returncode if process.returncode >= 0 else 128 - process.returncode
+            if status <= 128:
+                cause = os.fsdecode(bytes(stderr)).strip()
+                raise _not_confined(cause or "bubblewrap says why above")
         return Outcome(status, bytes(stdout), bytes(stderr), None)
 
     def _collect(self, pid: int, outputs: dict[int, bytearray]) -> tuple[int, str] | None:

@@ -112,6 +112,23 @@ def test_a_killed_run_leaves_nothing(repo):
     sh(repo, "touch work-1/free", name="successor").check()
 
 
+@pytest.mark.slow
+def test_a_run_killed_at_any_moment_of_its_launch_leaves_nothing(repo):
+    mark = uuid.uuid4().hex
+    code = f"""if True:
+        import os, sys, threading, repofs
+        repo = repofs.Repo()
+        repo.run("worker", ["true"])
+        threading.Timer(float(sys.argv[1]), os.kill, (os.getpid(), 9)).start()
+        repo.run("worker", ["sh", "-c", "sleep 99; : {mark}"])
+        """
+    with repo.mount("reader"):
+        for step in range(100):
+            subprocess.run([sys.executable, "-c", code, str(step / 2000)], cwd=repo.tree.root)
+        eventually(lambda: len(repo.status().views) == 1)
+        eventually(lambda: not processes_named(mark))
+
+
 def test_what_the_command_left_running_ends_with_it(repo):
     mark = uuid.uuid4().hex
     sh(repo, f"setsid sh -c 'sleep 99; : {mark}' &").check()
@@ -137,6 +154,14 @@ def test_unmount_stops_the_agent(repo, fast):
         result = agent.wait()
     assert result.returncode == 125 and result.stopped
     assert ticks.stat().st_size == size
+
+
+def test_a_kill_straight_after_the_launch_is_a_kill(repo):
+    with repo.mount("reader"):
+        for _ in range(10):
+            agent = repo.start("worker", ["sleep", "99"])
+            agent.kill()
+            assert agent.wait().returncode == 137
 
 
 def test_a_timeout_keeps_the_output_so_far(repo):
