@@ -236,6 +236,9 @@ class Launcher:
         return {"name": name, "path": str(mounts.views_folder(self._daemon.tree) / name)}
 
     def status(self) -> dict[str, Any]:
+        digests = {
+            file: self._digest(file) for file in {c.policy_file for c in self.claims.values()}
+        }
         views = [
             {
                 **self._where(claim),
@@ -244,7 +247,7 @@ class Launcher:
                 "task": claim.view.task,
                 "runs": len(claim.runs),
                 "mounted": claim.mounted,
-                "stale_policy": self._policy_changed(claim),
+                "stale_policy": digests[claim.policy_file] != claim.view.agent.policy.digest,
                 "since": claim.view.since_ns / 1e9,
                 "writes": claim.view.writes,
                 "denials": claim.view.denials,
@@ -253,11 +256,11 @@ class Launcher:
         ]
         return {"pid": os.getpid(), "views": views, "waiting": [a.name for a in self.waiting]}
 
-    def _policy_changed(self, claim: Claim) -> bool:
+    def _digest(self, policy_file: str) -> str | None:
         try:
-            return self._daemon.policy(claim.policy_file).digest != claim.view.agent.policy.digest
+            return self._daemon.policy(policy_file).digest
         except RepofsError:
-            return True
+            return None
 
 
 def _make_folders(root: Path, paths: Sequence[str]) -> None:

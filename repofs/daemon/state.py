@@ -1,7 +1,6 @@
 """What the daemon holds, for its operations to share."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import trio
@@ -27,6 +26,8 @@ class Daemon:
         self.changes = Changes(tree)
         self.documents = Documents(tree, self.log)
         self.filesystem = Filesystem(tree, self.changes, self.documents)
+        self.paused = self.filesystem.paused
+        self.changed = self.filesystem.changed
         self.committer = Committer(self)
         self._news = trio.Event()
 
@@ -44,14 +45,3 @@ class Daemon:
 
     async def agents_finished(self) -> None:
         await self.until(lambda: not self.runs)
-
-    @asynccontextmanager
-    async def paused(
-        self, paths: list[str] | None = None, writes: bool = False
-    ) -> AsyncIterator[None]:
-        """Hold back changes below `paths`; with `writes`, also those to files already open."""
-        with self.filesystem.gate.closed(paths, writes):
-            yield
-
-    async def changed(self, paths: list[str]) -> None:
-        await self.filesystem.changed(paths)

@@ -1,5 +1,6 @@
 """What all handlers share: the nodes that the kernel knows, and the one way into the tree."""
 
+import ctypes
 import errno
 import os
 import stat
@@ -32,6 +33,7 @@ _SHARED_SLOT = 1
 _ID_MASK = (1 << 62) - 1
 _ID_STEP = 1 << 42
 _PIDS_KEPT = 4096
+_WORTH_COMPACTING = 50_000
 HIDDEN, READ, APPEND, WRITE = Level.HIDDEN, Level.READ, Level.APPEND, Level.WRITE
 
 
@@ -99,6 +101,7 @@ class Core:
         self.changes = changes
         self.nodes: dict[int, Node] = {}
         self.views: dict[bytes, View] = {}
+        self._dropped = 0
         self._virtual_ids = count(1 << SLOT_BITS, 1 << SLOT_BITS)
         # A shared node is looked up anew for each use, which tells us whose thread is calling.
         self._callers: dict[int, View] = {}
@@ -177,9 +180,20 @@ class Core:
                 node.lookups -= times
                 if node.lookups <= 0:
                     self.drop(node)
+        if self._dropped > max(_WORTH_COMPACTING, len(self.nodes)):
+            self._compact()
+
+    def _compact(self) -> None:
+        """Give memory back: neither dicts nor the C allocator shrink by themselves."""
+        self._dropped = 0
+        self.nodes = dict(self.nodes.items())
+        self.mirror.compact()
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc only
+            trim(0)
 
     def drop(self, node: Node) -> None:
         del self.nodes[node.id]
+        self._dropped += 1
         if (entry := node.entry) is not None:
             self.mirror.cut(node)
             for name in list(entry.twins or (entry,)):
@@ -193,8 +207,8 @@ class Core:
             if isinstance(folder, VirtualNode):
                 raise folder.view.deny(operation, f"{folder.path}/{text}")
             raise stale()
-        if self.gate.pauses and parent.volume.recorded:
-            self.gate.check(os.fsdecode(parent.below(name)))
+        if self.gate.pauses:
+            self.gate.check(parent.volume, parent.below(name))
         fd, folder_info = self.mirror.open(parent)
         try:
             check_mode(folder_info, 0o300)
@@ -213,11 +227,9 @@ class Core:
             self.keep(view, spot.path, spot.fd, spot.name, how)
 
     def before_modifying(self, view: View, node: Node, entry: Entry) -> None:
-        if not entry.volume.recorded or entry.parent is None:
-            return
         if self.gate.pauses:
-            self.gate.check(os.fsdecode(entry.path))
-        if not node.place.scratch and not entry.is_folder:
+            self.gate.check(entry.volume, entry.path)
+        if entry.volume.recorded and entry.parent and not (node.place.scratch or entry.is_folder):
             fd, _ = self.mirror.open(entry.parent)
             try:
                 self.keep(view, entry.path, fd, entry.name, "modify")

@@ -193,8 +193,8 @@ class Files:
 
     def check_writable(self, handle: FileHandle, operation: str) -> None:
         entry = handle.entry
-        if self._core.gate.pauses and entry.volume.recorded:
-            self._core.gate.check(os.fsdecode(entry.path), already_open=True)
+        if self._core.gate.pauses:
+            self._core.gate.check(entry.volume, entry.path, already_open=True)
         if not handle.writable:
             reason = "the file was moved, rolled back or taken from you after you opened it"
             refusal = Refusal(errno.EACCES, reason, "Open it again by name.")

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from itertools import count
 from pathlib import Path
 
@@ -42,7 +43,6 @@ _OPTIONS = {"fsname=repofs", "subtype=repofs", "noatime"}
 class Filesystem:
     def __init__(self, tree: Tree, changes: Recorder, documents: Documents) -> None:
         self._core = core = Core(changes)
-        self.gate = core.gate
         self._documents = documents
         documents.on_replaced = lambda path: core.watcher.catch_up()
         self._staging = tree.state / "staging"
@@ -160,6 +160,12 @@ class Filesystem:
                 core.mirror.release(self._volumes.pop(folder))
         core.kernel.drop_name(pyfuse3.ROOT_INODE, name, urgent=True)
         await core.kernel.settle()
+
+    def paused(
+        self, paths: list[str] | None = None, writes: bool = False
+    ) -> AbstractAsyncContextManager[None]:
+        """Hold back changes below `paths`; with `writes`, also those to files already open."""
+        return self._core.gate.closed(self._main, [""] if paths is None else paths, writes)
 
     async def catch_up(self) -> None:
         """Make every view see what is on the disk now."""

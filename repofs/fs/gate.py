@@ -1,11 +1,13 @@
-"""Holds writers back while the committer reads or changes the tree."""
+"""Holds writers back while the committer or a long rename needs part of the tree still."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 import trio
 
+from repofs.fs.entry import Volume
 from repofs.fs.retry import Retry
 
 
@@ -19,9 +21,11 @@ def lineage(path: str) -> Iterator[str]:
 
 @dataclass(eq=False)
 class _Pause:
+    volume: Volume
     paths: set[str]
     above: set[str]  # moving one of these would change a paused path too
     writes: bool
+    is_move: bool
     over: trio.Event = field(default_factory=trio.Event)
 
 
@@ -29,10 +33,22 @@ class Gate:
     def __init__(self) -> None:
         self.pauses: list[_Pause] = []
 
+    @asynccontextmanager
+    async def closed(self, volume: Volume, paths: list[str], writes: bool) -> AsyncIterator[None]:
+        with self._holding(volume, paths, writes, is_move=False):
+            for move in [pause for pause in self.pauses if pause.is_move]:
+                await move.over.wait()
+            yield
+
+    def moving(self, volume: Volume, paths: list[str]) -> AbstractContextManager[None]:
+        return self._holding(volume, paths, writes=False, is_move=True)
+
     @contextmanager
-    def closed(self, paths: list[str] | None, writes: bool) -> Iterator[None]:
-        held = {""} if paths is None else set(paths)
-        pause = _Pause(held, {folder for path in held for folder in lineage(path)}, writes)
+    def _holding(
+        self, volume: Volume, paths: list[str], writes: bool, is_move: bool
+    ) -> Iterator[None]:
+        above = {folder for path in paths for folder in lineage(path)}
+        pause = _Pause(volume, set(paths), above, writes, is_move)
         self.pauses.append(pause)
         try:
             yield
@@ -40,8 +56,9 @@ class Gate:
             self.pauses.remove(pause)
             pause.over.set()
 
-    def check(self, path: str, already_open: bool = False) -> None:
+    def check(self, volume: Volume, raw_path: bytes, already_open: bool = False) -> None:
+        path = os.fsdecode(raw_path)
         for pause in self.pauses:
             near = path in pause.above or not pause.paths.isdisjoint(lineage(path))
-            if near and (pause.writes or not already_open):
+            if near and pause.volume is volume and (pause.writes or not already_open):
                 raise Retry(pause.over.wait)

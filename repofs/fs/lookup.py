@@ -131,12 +131,16 @@ class Lookups:
             return virtual_attributes(id, stat.S_IFDIR | 0o500, 0)
         node = core.node(id)
         if (entry := node.entry) is not None:
-            with suppress(FUSEError):
+            try:
                 return core.attributes(node, core.mirror.stat(entry))
+            except PermissionError:  # a folder above it has been closed since it was opened
+                if not node.handles:
+                    raise
+            except FUSEError:
+                if node.entry is not None:  # another of its names is left
+                    return self.getattr(id, context)
         if isinstance(node, VirtualNode):
             return node.attributes(context.pid)
-        if node.entry is not None:  # another of its names is left
-            return self.getattr(id, context)
         if node.handles:
             return nameless_attributes(node, os.fstat(node.handles[0].fd))
         if node.last is not None:

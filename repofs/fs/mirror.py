@@ -190,6 +190,11 @@ class Mirror:
             self._discard(entry)
             entry = entry.parent
 
+    def compact(self) -> None:
+        self._by_identity = dict(self._by_identity.items())
+        for entry in self._by_identity.values():
+            entry.nodes = dict(entry.nodes.items())
+
     def release(self, volume: Volume) -> None:
         for entry in volume.root.subtree():
             self._discard(entry)

@@ -51,7 +51,8 @@ class Operations(pyfuse3.Operations):
                     except Retry as retry:
                         await wait(retry.after, arguments)
                         if retry.then_done:
-                            return None
+                            result = None
+                            break
             except FUSEError:
                 raise
             except OSError as error:

@@ -1,33 +1,36 @@
-"""Renaming, which must never hand an agent a way to write what is not its own."""
+"""Renaming, which must never hand an agent a way to write what is not its own.
+
+A rename is a generator of small steps. Most finish at once. One that moves a large folder goes on
+between other requests, with both places closed to change so that its checks still hold at the end.
+"""
 
 import errno
 import os
 import stat
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import chain
 
+import trio
 from pyfuse3 import RENAME_EXCHANGE, RENAME_NOREPLACE, FUSEError, RequestContext
 
-from repofs.beneath import open_beneath, rename_at
-from repofs.errors import Refusal
+from repofs.beneath import rename_at
 from repofs.fs import staging
-from repofs.fs.core import APPEND, HIDDEN, WRITE, Core, Spot, is_operators_git
-from repofs.fs.entry import Entry, Volume, identity
-from repofs.fs.names import Names, check_plain_if_git_reads, mark_if_git, refuse_extra
+from repofs.fs.cargo import Moving, cargo, recorded_files
+from repofs.fs.core import APPEND, HIDDEN, WRITE, Core, Spot
+from repofs.fs.entry import Entry, identity
+from repofs.fs.mirror import stale
+from repofs.fs.names import Names, mark_if_git, refuse_extra
 from repofs.fs.node import Node, VirtualNode
+from repofs.fs.retry import Retry
 from repofs.fs.saving import Saving
 from repofs.fs.view import View
-from repofs.policy import Place, same_writers
 
+_STEPS_AT_ONCE = 200
 
-class _Moving(NamedTuple):
-    """A file or folder that a rename carries along."""
-
-    old_path: bytes
-    new_path: bytes
-    old_place: Place
-    new_place: Place
-    info: os.stat_result
+Steps = Generator[Retry | None, None, None]
+Moves = Generator[Retry | None, None, list[Moving]]
 
 
 class Renames:
@@ -56,18 +59,35 @@ class Renames:
             return self._saving.save(old_folder, old_name, new_folder, new_name, flags, context.pid)
         refuse_extra(old_folder, old_name, "rename")
         refuse_extra(new_folder, new_name, "rename")
-        with core.reach(old_id, old_name, "rename") as old:
-            info = self._names.check_removable(old, "rename")
-            with core.reach(new_id, new_name, "rename") as new:
-                if old.parent.volume is not new.parent.volume:
-                    raise FUSEError(errno.EXDEV)
-                if flags & RENAME_EXCHANGE:
-                    self._exchange(old, info, new)
-                else:
-                    self._move(old, info, new, flags)
-                old.folder.view.record("rename", old.parent.volume, old.path, to=new.shown)
+        steps = self._steps(old_id, old_name, new_id, new_name, flags)
+        for count, wait in enumerate(steps):
+            if wait or count == _STEPS_AT_ONCE:
+                raise Retry(partial(_finish, steps, wait), then_done=True)
 
-    def _move(self, old: Spot, info: os.stat_result, new: Spot, flags: int) -> None:
+    def _steps(
+        self, old_id: int, old_name: bytes, new_id: int, new_name: bytes, flags: int
+    ) -> Steps:
+        core = self._core
+        with (
+            core.reach(old_id, old_name, "rename") as old,
+            core.reach(new_id, new_name, "rename") as new,
+        ):
+            info, volume = self._names.check_removable(old, "rename"), old.parent.volume
+            if volume is not new.parent.volume:
+                raise FUSEError(errno.EXDEV)
+            with core.gate.moving(volume, [os.fsdecode(old.path), os.fsdecode(new.path)]):
+                if flags & RENAME_EXCHANGE:
+                    moved = yield from self._exchange(old, info, new)
+                else:
+                    moved = yield from self._move(old, info, new, flags)
+                view = old.folder.view
+                view.record("rename", volume, old.path, to=new.shown)
+                for item, fd, name in recorded_files(volume, moved, moved=True):
+                    if not item.new_place.scratch:
+                        core.changes.after(view.agent, os.fsdecode(item.new_path), fd, name)
+                    yield None
+
+    def _move(self, old: Spot, info: os.stat_result, new: Spot, flags: int) -> Moves:
         core, view = self._core, old.folder.view
         if new.info is not None:
             if new.level_of(new.info) is not WRITE:
@@ -75,90 +95,41 @@ class Renames:
             if flags & RENAME_NOREPLACE:
                 raise FUSEError(errno.EEXIST)
             if identity(new.info) == identity(info):
-                return
+                return []
         mail = new.place.file is APPEND and stat.S_ISREG(info.st_mode)
-        moving = self._check_cargo(old, info, new, mail)
+        moving = yield from _gather(cargo(old, info, new, mail))
         if new.info is not None and not stat.S_ISDIR(new.info.st_mode):
-            core.before_change(view, new, "remove")
-        self._keep(old, moving)
-        mark_if_git(old, new.name)
-        rename_at(old.fd, old.name, new.fd, new.name, RENAME_NOREPLACE if mail else flags)
+            yield from _patiently(partial(core.before_change, view, new, "remove"))
+        yield from self._keep(old, moving)
+        _rename_on_disk(old, new, RENAME_NOREPLACE if mail else flags)
         if new.info is not None:
             self._names.gone(new, new.info)
         elif (unnoticed := new.parent.children.get(new.name)) is not None:
             core.mirror.removed(unnoticed)
         self._settle(self._take_out(old), old, new, moving)
+        return moving
 
-    def _exchange(self, old: Spot, info: os.stat_result, new: Spot) -> None:
+    def _exchange(self, old: Spot, info: os.stat_result, new: Spot) -> Moves:
         other = self._names.check_removable(new, "rename")
-        there, back = self._check_cargo(old, info, new), self._check_cargo(new, other, old)
-        self._keep(old, there + back, arriving=False)
-        self._keep(old, there + back)
-        mark_if_git(old, new.name)
+        there = yield from _gather(cargo(old, info, new))
+        back = yield from _gather(cargo(new, other, old))
+        yield from self._keep(old, there + back)
         mark_if_git(new, old.name)
-        rename_at(old.fd, old.name, new.fd, new.name, RENAME_EXCHANGE)
+        _rename_on_disk(old, new, RENAME_EXCHANGE)
         first, second = self._take_out(old), self._take_out(new)
         self._settle(first, old, new, there)
         self._settle(second, new, old, back)
+        return there + back
 
-    def _check_cargo(
-        self, old: Spot, info: os.stat_result, new: Spot, mail: bool = False
-    ) -> list[_Moving]:
-        """All that would move, each of it writable before and after."""
-        view, governed = old.folder.view, old.parent.volume.governed
-        check_plain_if_git_reads(new.name, info.st_mode)
-        top = _Moving(old.path, new.path, old.place, new.place, info)
-        moving = [top, *self._below(view, old.parent, top)]
-        for item in moving if governed else ():
-            is_folder = stat.S_ISDIR(item.info.st_mode)
-            old_path, new_path = os.fsdecode(item.old_path), os.fsdecode(item.new_path)
-            before, after = (
-                place.folder if is_folder else place.file
-                for place in (item.old_place, item.new_place)
-            )
-            if item is top and after is not WRITE and not mail:
-                raise view.deny("rename", new_path, is_folder)
-            documents = view.agent.policy.documents
-            if item is not top and not (
-                before is after is WRITE and old_path not in documents and new_path not in documents
-            ):
-                raise _cannot_move(view, old)
-            linked = not is_folder and item.info.st_nlink > 1
-            if linked and (mail or not same_writers(view.agent, old_path, new_path)):
-                raise FUSEError(errno.EXDEV)  # its other names would go on writing it
-        return moving
-
-    def _below(self, view: View, parent: Entry, top: _Moving) -> Iterator[_Moving]:
-        folders = [top] if stat.S_ISDIR(top.info.st_mode) else []
-        while folders:
-            folder = folders.pop()
-            fd = open_beneath(parent.volume.fd, folder.old_path, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                for text in os.listdir(fd):
-                    name = os.fsencode(text)
-                    old_place = folder.old_place.child(text)
-                    if is_operators_git(parent, fd, name):
-                        old_place = view.agent.place(".git")  # hidden, as that one is
-                    item = _Moving(
-                        folder.old_path + b"/" + name,
-                        folder.new_path + b"/" + name,
-                        old_place,
-                        folder.new_place.child(text),
-                        os.lstat(name, dir_fd=fd),
-                    )
-                    yield item
-                    if stat.S_ISDIR(item.info.st_mode):
-                        folders.append(item)
-            finally:
-                os.close(fd)
-
-    def _keep(self, old: Spot, moving: list[_Moving], arriving: bool = True) -> None:
-        view = old.folder.view
-        for item, fd, name in _files(old.parent.volume, moving, moved=False):
+    def _keep(self, old: Spot, moving: list[Moving]) -> Steps:
+        """History takes a move for removals, and then for new files."""
+        keep = partial(self._core.keep, old.folder.view)
+        for item, fd, name in recorded_files(old.parent.volume, moving, moved=False):
             if not item.old_place.scratch:
-                self._core.keep(view, item.old_path, fd, name, "remove")
-            if arriving and not item.new_place.scratch:
-                self._core.keep(view, item.new_path, fd, name, "create")
+                yield from _patiently(partial(keep, item.old_path, fd, name, "remove"))
+        for item, fd, name in recorded_files(old.parent.volume, moving, moved=False):
+            if not item.new_place.scratch:
+                yield from _patiently(partial(keep, item.new_path, fd, name, "create"))
 
     def _take_out(self, old: Spot) -> Entry | None:
         entry = old.parent.children.pop(old.name, None)
@@ -167,9 +138,9 @@ class Renames:
                 self._core.mirror.drop_name(entry, view, urgent=True)
         return entry
 
-    def _settle(self, top: Entry | None, old: Spot, new: Spot, moving: list[_Moving]) -> None:
+    def _settle(self, top: Entry | None, old: Spot, new: Spot, moving: list[Moving]) -> None:
         """Give every node and open descriptor of what moved the rights of its new place."""
-        core, actor = self._core, old.folder.view
+        core = self._core
         core.mirror.names_changed(old.parent, by=old.folder)
         core.mirror.names_changed(new.parent, by=new.folder)
         if top is not None:
@@ -189,9 +160,6 @@ class Renames:
                     core.handles.revoke(handle)
                 elif level is not WRITE or (handle.node.peers and handle.node.entry is None):
                     core.handles.revoke_writing(handle)
-        for item, fd, name in _files(new.parent.volume, moving, moved=True):
-            if not item.new_place.scratch:
-                core.changes.after(actor.agent, os.fsdecode(item.new_path), fd, name)
 
     def _rejudge(self, view: View, node: Node, entry: Entry) -> None:
         place = view.place_of(entry.volume, entry.path)
@@ -206,21 +174,35 @@ class Renames:
             self._core.mirror.cut(node)
 
 
-def _files(
-    volume: Volume, moving: list[_Moving], moved: bool
-) -> Iterator[tuple[_Moving, int, bytes]]:
-    """Each file that history follows, with its present folder and name."""
-    for item in moving if volume.recorded else ():
-        if not stat.S_ISDIR(item.info.st_mode):
-            folder, _, name = (item.new_path if moved else item.old_path).rpartition(b"/")
-            fd = open_beneath(volume.fd, folder)
-            try:
-                yield item, fd, name
-            finally:
-                os.close(fd)
+def _gather(items: Iterator[Moving]) -> Moves:
+    found = []
+    for item in items:
+        found.append(item)
+        yield None
+    return found
 
 
-def _cannot_move(view: View, folder: Spot) -> FUSEError:
-    reason = "a folder moves only if you may write all that is in it, before and after"
-    advice = "Move your own files out of it one by one."
-    return view.refuse("rename", folder.shown, Refusal(errno.EACCES, reason, advice))
+def _patiently(action: Callable[[], None]) -> Steps:
+    while True:
+        try:
+            action()
+            break
+        except Retry as wait:
+            yield wait
+    yield None
+
+
+async def _finish(steps: Steps, first: Retry | None) -> None:
+    with closing(steps):
+        for count, wait in enumerate(chain([first], steps)):
+            if wait:
+                await wait.after()
+            elif count % _STEPS_AT_ONCE == 0:
+                await trio.lowlevel.checkpoint()
+
+
+def _rename_on_disk(old: Spot, new: Spot, flags: int) -> None:
+    if not old.folder.view.live or old.parent.gone or new.parent.gone:
+        raise stale()
+    mark_if_git(old, new.name)
+    rename_at(old.fd, old.name, new.fd, new.name, flags)

@@ -10,7 +10,7 @@ from errno import EACCES, ENODEV, ENOENT, EPERM, EROFS, ESTALE, EXDEV
 
 import pytest
 
-from tests.support import eventually, fails_with, git
+from tests.support import eventually, fails_with, git, write_files
 
 
 def test_hidden_names_are_neither_listed_nor_found_nor_made(one, tree):
@@ -257,3 +257,28 @@ def test_unmount_revokes_open_descriptors(repo, one, tree):
         os.close(fd)
     assert (tree / "work-1/f").read_text() == ""
     eventually(lambda: not one.exists())
+
+
+def test_a_large_folder_moves_whole_and_nothing_slips_in_unchecked(repo, one, two, tree):
+    write_files(tree, {f"tmp/big/{n % 20}/{n}": "x" for n in range(1500)})
+    (tree / "tmp/big/large").write_bytes(bytes(3 << 20))
+    (two / "tmp/outside").write_text("a peer's")
+
+    def plant():
+        # A link that arrived after the check would let the peer write in work-1.
+        with suppress(OSError):
+            os.link(two / "tmp/outside", two / "tmp/big/planted")
+
+    planter = threading.Timer(0.005, plant)
+    planter.start()
+    try:
+        os.rename(one / "tmp/big", one / "work-1/big")
+    except OSError as error:
+        assert error.errno == EXDEV  # the link came first
+        planter.join()
+        (two / "tmp/big/planted").unlink()
+        os.rename(one / "tmp/big", one / "work-1/big")
+    planter.join()
+    assert not (tree / "work-1/big/planted").exists()
+    os.rename(one / "work-1/big", one / "work-1/moved")
+    assert len(repo.diff("worker-1").files) == 1501
