@@ -62,6 +62,7 @@ __all__ = [
 _HOMES = (
     *("api.views", "api.running", "api.history", "api.documents", "api.tasks", "api.repo"),
     *("audit.records", "api.doctor", "api.asynchronous"),
+    *("audit.findings", "audit.listing", "audit.compare"),
 )
 
 
