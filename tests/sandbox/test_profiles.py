@@ -151,3 +151,14 @@ def test_placeholders_appear_in_the_view_only(repo, home):
     sh(repo, "test -f .geminiignore && ! ls -A | grep ignore", agent="gemini").check()
     sh(repo, "test -d .codex && ! touch .codex/new", agent="codex").check()
     assert not {".geminiignore", ".codex"} & {path.name for path in repo.tree.root.iterdir()}
+
+
+def test_each_account_of_a_login_file_is_renewed_by_itself(repo, home):
+    path = ".local/share/opencode/auth.json"
+    first = {"type": "oauth", "access": "first-access", "refresh": "first-refresh", "expires": 1}
+    second = first | {"access": "second-access", "refresh": "second-refresh", "expires": 2}
+    key = {"type": "api", "key": "the-users-key"}
+    write_files(home, {path: json.dumps({"a": first, "b": first, "c": key})})
+    written = {"a": second, "c": key | {"key": "the-agents-key"}, "new": second}
+    sh(repo, f"cat > ~/{path}", stdin=json.dumps(written), agent="opencode").check()
+    assert json.loads((home / path).read_text()) == {"a": second, "b": first, "c": key}
