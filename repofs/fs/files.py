@@ -216,7 +216,8 @@ class Files:
             return self._special.release(number)
         handle = self._core.handles.close(number)
         entry = handle.entry
-        if handle.writable:
+        others = handle.node.handles
+        if handle.writable and not any(own.writable and own.view is handle.view for own in others):
             self._core.after_change(handle.view, entry, handle.node.place)
         if not entry.nodes:
             self._core.mirror.prune(entry)

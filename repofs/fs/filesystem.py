@@ -159,7 +159,7 @@ class Filesystem:
             if not volume.users:
                 core.mirror.release(self._volumes.pop(folder))
         core.kernel.drop_name(pyfuse3.ROOT_INODE, name, urgent=True)
-        await core.kernel.settle()
+        await core.kernel.settle_all()
 
     def paused(
         self, paths: list[str] | None = None, writes: bool = False
@@ -170,7 +170,7 @@ class Filesystem:
     async def catch_up(self) -> None:
         """Make every view see what is on the disk now."""
         self._core.watcher.catch_up()
-        await self._core.kernel.settle()
+        await self._core.kernel.settle_all()
 
     async def changed(self, paths: list[str]) -> None:
         """Files below `paths` were replaced, so descriptors opened earlier must write no more."""
@@ -179,4 +179,6 @@ class Filesystem:
             path = os.fsdecode(handle.entry.path)
             if handle.entry.volume is self._main and not tops.isdisjoint(lineage(path)):
                 self._core.handles.revoke_writing(handle)
-        await self.catch_up()
+        # No waiting here: a paused writer may hold the very lock that a notice needs.
+        self._core.watcher.catch_up()
+        await self._core.kernel.settle(patience=0)

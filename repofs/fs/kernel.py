@@ -1,5 +1,6 @@
 """Tells the kernel which of its caches are out of date."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +15,8 @@ import trio
 from repofs.fs.node import Node
 
 # A notice can be stuck behind a lock that the kernel holds for the very request that waits on it.
-_PATIENCE_SECONDS = 0.5
+_PATIENCE_SECONDS = 2.0
+_UNBORN_SECONDS = 1.0
 
 Notice = Callable[[], None]
 _invalidate_inode: Any = pyfuse3.invalidate_inode
@@ -26,6 +28,7 @@ class Kernel:
         self.unsettled = False
         self._urgent: list[tuple[int, Notice]] = []
         self._unborn: list[Node] = []
+        self._under_way: set[trio.Event] = set()
         self._locked: Counter[int] = Counter()
         self._later: SimpleQueue[Notice] = SimpleQueue()
         self._threads = trio.CapacityLimiter(256)
@@ -62,7 +65,13 @@ class Kernel:
         finally:
             self._locked -= Counter(folders)
 
-    async def settle(self) -> None:
+    async def settle_all(self) -> None:
+        """Like `settle`, for callers that hold no kernel lock and so can wait without limit."""
+        await self.settle(patience=math.inf)
+        for delivered in list(self._under_way):
+            await delivered.wait()
+
+    async def settle(self, patience: float = _PATIENCE_SECONDS) -> None:
         """Wait until what was asked for so far has taken effect."""
         urgent, unborn = self._urgent, self._unborn
         self._urgent, self._unborn, self.unsettled = [], [], False
@@ -73,13 +82,19 @@ class Kernel:
             else:
                 ready.append(notice)
         if ready:
-            with trio.move_on_after(_PATIENCE_SECONDS):
-                await trio.to_thread.run_sync(
-                    _deliver, *ready, abandon_on_cancel=True, limiter=self._threads
-                )
-        with trio.move_on_after(_PATIENCE_SECONDS):
+            delivered = trio.Event()
+            self._under_way.add(delivered)
+            trio.lowlevel.spawn_system_task(self._deliver_now, ready, delivered)
+            with trio.move_on_after(patience):
+                await delivered.wait()
+        with trio.move_on_after(_UNBORN_SECONDS):
             while unborn := [node for node in unborn if node.lookups and not _reached(node)]:
                 await trio.sleep(0.0005)
+
+    async def _deliver_now(self, notices: list[Notice], delivered: trio.Event) -> None:
+        await trio.to_thread.run_sync(_deliver, *notices, limiter=self._threads)
+        self._under_way.remove(delivered)
+        delivered.set()
 
     def _deliver_forever(self) -> None:
         while True:
