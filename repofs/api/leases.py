@@ -19,6 +19,7 @@ class Lease:
         self._connection = connection
         self.name: str = granted["name"]
         self.path = Path(granted["path"])
+        self.mark: str = granted["mark"]
         self.rules: str = granted["rules"]
         self.sandbox: dict[str, Any] = granted["sandbox"]
         self.documents: list[str] = granted["documents"]

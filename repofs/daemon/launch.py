@@ -12,7 +12,7 @@ from typing import Any
 import trio
 
 from repofs.beneath import open_beneath
-from repofs.daemon import mounts, private_git, tasks
+from repofs.daemon import mounts, private_git, strays, tasks
 from repofs.daemon.peer import Peer
 from repofs.daemon.state import Daemon
 from repofs.errors import Refusal, RepofsError, UsageError, to_wire
@@ -60,6 +60,7 @@ class Launcher:
         claim = await self._admit(peer, request)
         view, agent = claim.view, claim.view.agent
         claim.runs.add(peer)
+        peer.mark = strays.new_mark()
         self._daemon.runs += 1
         fast = request.fast or agent.role.fast
         if fast and not view.direct:
@@ -70,6 +71,7 @@ class Launcher:
         rule = agent.role.sandbox
         return {
             **self._where(claim),
+            "mark": peer.mark,
             "rules": agent.describe(),
             "sandbox": {"expose": rule.expose, "network": rule.network, "env": rule.env},
             "documents": [path for path in agent.policy.documents if agent.level(path)],
@@ -93,7 +95,10 @@ class Launcher:
             claim.places.append(at)
         return where | {"path": at or where["path"]}
 
-    async def release(self, peer: Peer) -> None:
+    async def release(self, peer: Peer, abandoned: bool = False) -> None:
+        if abandoned and peer.mark:
+            await trio.to_thread.run_sync(strays.kill_marked, peer.mark)
+        peer.mark = None
         for claim in [claim for claim in self.claims.values() if peer in claim.runs]:
             claim.runs.remove(peer)
             await self._close_if_unheld(claim)
@@ -112,7 +117,7 @@ class Launcher:
             return await daemon.until(lambda: self.claims.get(view.name) is not claim)
         claim.closing = True
         for peer in list(claim.runs):
-            await peer.send({"error": to_wire(RepofsError(f"{view.name} was stopped: {why}"))})
+            await peer.send({"error": to_wire(RepofsError(why))})
         for place in claim.places:
             await trio.to_thread.run_sync(mounts.withdraw, daemon.tree, place)
         await daemon.filesystem.detach(view)

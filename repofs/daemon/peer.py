@@ -14,6 +14,7 @@ class Peer:
         self._stream = stream
         self._sending = trio.Lock()
         self._received = bytearray()
+        self.mark: str | None = None  # of its sandbox, from a lease until its release
 
     async def send(self, message: dict[str, Any]) -> None:
         with suppress(*_GONE):

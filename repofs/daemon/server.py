@@ -110,7 +110,7 @@ class Server:
                 reply = await self._answer(peer, request["operation"], request["arguments"])
                 daemon.log.flush()
                 await peer.send(reply)
-        await self._answer(peer, "release", {})
+        await self._answer(peer, "release", {"abandoned": True})
         self._peers -= 1
         daemon.announce()
 
@@ -134,7 +134,7 @@ class Server:
             case "mount":
                 return await launcher.mount(peer, Request(**arguments["request"]), arguments["at"])
             case "release":
-                return await launcher.release(peer)
+                return await launcher.release(peer, **arguments)
             case "unmount":
                 return await launcher.unmount(**arguments)
             case "status":

@@ -23,6 +23,8 @@ _TEARDOWN_MS = 5000
 class Claim(Protocol):
     """What the command runs under. It is readable once it has been taken away."""
 
+    mark: str  # put first on bubblewrap's command line, where the daemon looks for it
+
     def fileno(self) -> int: ...
     def why(self) -> str: ...
 
@@ -132,7 +134,8 @@ class Confined:
         wiring = self._wiring
         descriptors: list[int] = []
         try:
-            words = [_bubblewrap(layout), *layout.arguments(command[0], descriptors)]
+            words = [_bubblewrap(layout), "--unsetenv", self._claim.mark]
+            words += layout.arguments(command[0], descriptors)
             words += ["--json-status-fd", str(report), "--", *_starter(command, wiring)]
             kernel.scope_this_thread()
             return subprocess.Popen(
