@@ -48,7 +48,7 @@ def build_parser(only: str | None = None) -> argparse.ArgumentParser:
     return parser
 
 
-def _parse(words: list[str]) -> argparse.Namespace:
+def parse(words: list[str]) -> argparse.Namespace:
     peek = _bare_parser(add_help=False)
     peek.add_argument("rest", nargs=argparse.REMAINDER)
     command = next(iter(peek.parse_known_args(words)[0].rest), None)
@@ -60,7 +60,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 
 def main(words: list[str] | None = None) -> int:
-    arguments = _parse(sys.argv[1:] if words is None else words)
+    arguments = parse(sys.argv[1:] if words is None else words)
     try:
         status: int | None = arguments.handler(arguments)
         sys.stdout.flush()
