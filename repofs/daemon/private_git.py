@@ -13,7 +13,7 @@ from repofs.errors import Refusal, RepofsError
 from repofs.fs.graft import Graft
 from repofs.fs.special import SpecialFile, SpecialHandle
 from repofs.history.private import settings
-from repofs.history.private.ownership import Authorship
+from repofs.history.private.authorship import Authors, Authorship
 from repofs.history.private.process import Process, git_command, process
 from repofs.history.private.repository import PrivateGit, clear_workshops, home_of
 from repofs.history.private.settings import Reach
@@ -45,6 +45,7 @@ class _Common:
     def __init__(self, tree: Tree) -> None:
         clear_workshops(tree)
         self.threads = trio.CapacityLimiter(_THREADS)
+        self.authors = Authors(tree)
         self.barriers = 0
         # By folder: a view's last refresh can outlast the view, into the agent's next launch.
         self.turns: dict[object, trio.Lock] = {}
@@ -94,8 +95,7 @@ class _Keeper:
             try:
                 await trio.to_thread.run_sync(self.git.follow, limiter=threads)
                 if reach := self._reach(caller):
-                    mark = self.git.mark_ownership
-                    await trio.to_thread.run_sync(mark, reach, self._authorship(), limiter=threads)
+                    await trio.to_thread.run_sync(self._mark, reach, limiter=threads)
             except (RepofsError, OSError) as error:
                 # The cause may name a hidden file, so only the operator hears it.
                 self._daemon.log.write(
@@ -118,13 +118,17 @@ class _Keeper:
             self._discarding.add(caller)
         return Reach.UNSHARED if reach and self._discarding else reach
 
+    def _mark(self, reach: Reach) -> None:
+        self.git.mark_ownership(reach, self._authorship())
+
     def _authorship(self) -> Authorship:
         if self._task:
             agents = Records(self._daemon.tree).get(self._task).agents
             return Authorship(unwatched=[""], alone=agents == [self._name])
         view = self._daemon.views.get(self._name)
         direct = [folder for folder, writable in view.direct if writable] if view else []
-        return Authorship(self._daemon.changes.authors(), direct)
+        authors = self._common.authors.since(self.git.files, self._daemon.changes.epoch)
+        return Authorship(authors, direct)
 
 
 class _Text(SpecialHandle):

@@ -130,6 +130,15 @@ def test_reset_spares_the_agent_whose_turn_came_between(repo):
     assert sh(again, "cd a; git reset -q --hard; cat one.txt") == "a one\nx\ny"
 
 
+def test_a_change_that_the_operator_committed_by_hand_is_no_longer_a_peers(repo):
+    a, b = worker(repo, "a"), worker(repo, "b")
+    sh(b, "echo peer > lock.json")
+    commit(repo, "By hand")
+    sh(a, "echo mine > lock.json")
+    assert (status(a), status(b)) == ([" M lock.json"], [])
+    assert sh(a, "git stash -q; cat lock.json") == "peer"
+
+
 def test_reset_spares_what_the_operator_has_not_committed(repo):
     write_files(repo.tree.root, {"a/one.txt": "operator\n", "a/draft": "operator\n"})
     a = worker(repo, "a")

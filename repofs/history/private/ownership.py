@@ -2,30 +2,20 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from repofs.beneath import FOLDER, open_beneath
 from repofs.history.private import settings
+from repofs.history.private.authorship import Authorship
 from repofs.history.private.index import Entry
 from repofs.history.private.listing import GITLINK, Files, folders_above
 from repofs.history.private.settings import Reach
 from repofs.history.private.sight import Sight
 from repofs.history.private.workshop import lines
 from repofs.policy import Level
-
-
-@dataclass(frozen=True)
-class Authorship:
-    """Who made the changes that no barrier has recorded yet."""
-
-    authors: Mapping[str, Collection[str]] = field(default_factory=dict)
-    # Folders where authors are not noted, so that a change counts as made by whoever may write.
-    unwatched: Collection[str] = ()
-    # No other agent works in this tree at all.
-    alone: bool = False
 
 
 @dataclass

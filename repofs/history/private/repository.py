@@ -15,11 +15,12 @@ from typing import Any
 
 from repofs.history.git import GitError
 from repofs.history.private import follow, packs, settings
+from repofs.history.private.authorship import Authorship
 from repofs.history.private.base import Base, changes, choose
 from repofs.history.private.folder import OwnFolder
 from repofs.history.private.index import Index, UnreadableIndex
 from repofs.history.private.listing import File, Files
-from repofs.history.private.ownership import Authorship, Ownership
+from repofs.history.private.ownership import Ownership
 from repofs.history.private.record import Record
 from repofs.history.private.scrub import OwnWork, Scrub
 from repofs.history.private.settings import Reach
@@ -56,7 +57,7 @@ class PrivateGit:
         self._launched_ns = time.time_ns() - _CLOCK_SLACK_NS
         self._record = Record()
         self._surveyed = False
-        self._files: Files = {}
+        self.files: Files = {}
         self._filtered: set[str] = set()
         self._packs.mkdir(parents=True, exist_ok=True)
         self.own.path.mkdir(exist_ok=True)
@@ -135,13 +136,13 @@ class PrivateGit:
             else:
                 missing = wanted.difference(*served.values())
                 packs.provide(shop, missing, self._common / "packs", self._packs)
-                packs.merge_small(shop, self._packs, in_use=bool(self._files))
+                packs.merge_small(shop, self._packs, in_use=bool(self.files))
                 # Like `follow`, this is not held up by what the agent has put in the way.
                 with suppress(NotADirectoryError, IsADirectoryError):
                     self._offer(new)
                     for path, content in packs.unpacked_outline(shop, offered, missing).items():
                         self.own.write(path, content)
-        self._record, self._files, self._filtered = new, base.files, self._source.filtered()
+        self._record, self.files, self._filtered = new, base.files, self._source.filtered()
         self._save()
 
     def _since(self, shop: Workshop, old: str | None, new: str | None) -> tuple[set[str], bool]:
@@ -273,10 +274,10 @@ class PrivateGit:
         # git trusts no entry that is as new as the index, so the index must not grow younger.
         time_ns = min(began_ns, info.st_mtime_ns if info else began_ns)
         files = {}
-        if ownership.mark(index.entries, self._files, self._source.root, time_ns):
+        if ownership.mark(index.entries, self.files, self._source.root, time_ns):
             files["index"] = bytes(index)
         tracked = {entry.path for entry in index.entries}
-        patterns = ownership.patterns(tracked, [*self._files, *self._record.former_paths])
+        patterns = ownership.patterns(tracked, [*self.files, *self._record.former_paths])
         files |= {path: text for path, text in patterns.items() if own.read(path) != text}
 
         def install() -> bool:
