@@ -60,7 +60,7 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 
 def main(words: list[str] | None = None) -> int:
-    arguments = parse(sys.argv[1:] if words is None else words)
+    arguments = parse(words or sys.argv[1:] or ["--help"])
     try:
         status: int | None = arguments.handler(arguments)
         sys.stdout.flush()
