@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from repofs.api.repo import Repo
 from repofs.api.running import Job
-from repofs.cli.main import main
+from repofs.cli.main import parse
 from repofs.cli.output import paint
 from repofs.errors import RepofsError, UsageError
 
@@ -120,8 +120,9 @@ def _show(root: Path, program: str, *words: str) -> None:
     print(paint(f"$ {shlex.join([program, *words])}", "dim"), flush=True)
     if program == "git":
         _git(root, *words)
-    elif main(["-C", str(root), *words]):
-        raise RepofsError(f"the demo's `repofs {words[0]}` failed; `repofs doctor` may say why")
+    else:
+        arguments = parse(["-C", str(root), *words])
+        arguments.handler(arguments)
 
 
 def _git(root: Path, *words: str) -> None:
