@@ -162,6 +162,9 @@ class Committer:
                     )
                     changes = daemon.changes
                     await process.send(epoch=changes.cut() if message["cut"] else changes.epoch)
+                elif "narrow" in message:
+                    async with pause.pop_all():  # the wider pause ends only once this one holds
+                        await pause.enter_async_context(daemon.paused(message["narrow"]))
                 elif "resume" in message:
                     if message["resume"]:
                         await daemon.changed(message["resume"])

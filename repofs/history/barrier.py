@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from repofs.errors import UsageError
 from repofs.history import direct
 from repofs.history.collect import Collector, Files, reported
+from repofs.history.content import Content
 from repofs.history.git import GitError
 from repofs.history.journal import Author, Turn, still_uncovered
 from repofs.history.ledger import Event, new_event
@@ -93,7 +94,8 @@ class _Barrier:
         self._sole = sole
         self._only_agents = workspace.policy.commit == "agents" and sole is None
         self._recorder = Recorder(workspace)
-        self._collector = Collector(workspace, self._recorder.keep)
+        self._collector = Collector(workspace, self._keep)
+        self._written_directly: dict[str, Content | None] = {}
         self._epoch = 0 if sole else workspace.session.epoch
         self._turns: dict[str, list[Turn]] = {}
         self._turns_read = 0
@@ -105,10 +107,10 @@ class _Barrier:
             if not (workspace.disk.stat(path) or workspace.objects.find(workspace.tree, path)):
                 raise UsageError(f"{path} is neither in the tree nor in its last commit")
         suspects = workspace.scanner.suspects(workspace)
-        direct.catch_up(workspace)
+        direct.catch_up(workspace, whole=True)
         self._note(workspace.journal.pending(self._epoch))
         self._turns_read = len(workspace.journal.uncovered(self._epoch))
-        first = self._wanted(suspects | self._turns.keys(), late=False)
+        first = self._wanted(suspects | self._turns.keys())
         collector.collect(first, self._changed_since, cut=not self._sole)
 
         left_out = collector.left_out | self._recorder.failures
@@ -117,7 +119,8 @@ class _Barrier:
             for path, entry in (self._recorder.entries | collector.submodules).items()
             if path not in left_out and entry != workspace.objects.file(workspace.tree, path)
         }
-        authors = self._authors(edits)
+        late = direct.changed_since_catch_up(workspace, edits)
+        authors = self._authors(edits, late)
         held_back = {path for path in edits if not self._belongs(path, authors[path])}
         edits = {path: entry for path, entry in edits.items() if path not in held_back}
         commits = self._commit(edits, authors, message, label)
@@ -130,6 +133,8 @@ class _Barrier:
             marked = event["commit"] or workspace.objects.commit(None, None, "Nothing yet")
             intent.refs[workspace.ref("labels", label)] = marked
         carry_out(workspace, intent)
+        recorded = late.keys() & self._written_directly
+        direct.start_from(workspace, {path: self._written_directly[path] for path in recorded})
         settled = collector.settled - left_out.keys() - held_back
         workspace.scanner.settle(settled, workspace.objects.tree_of(event["commit"]), edits)
         return {
@@ -139,6 +144,11 @@ class _Barrier:
             "paused_ms": round(collector.paused_seconds * 1000, 2),
         }
 
+    def _keep(self, files: Files) -> None:
+        self._recorder.keep(files)
+        if self._direct:
+            self._written_directly |= {p: files[p] for p in files if within(p, self._direct)}
+
     def _changed_since(self) -> set[str]:
         changed = self._workspace.scanner.changed_since(self._workspace)
         # After the events: whatever caused one of those is in the journal by now.
@@ -146,9 +156,9 @@ class _Barrier:
         new = turns[self._turns_read :]
         self._note(new)
         self._turns_read = len(turns)
-        return self._wanted(changed | {turn.path for turn in new}, late=True)
+        return self._wanted(changed | {turn.path for turn in new})
 
-    def _wanted(self, paths: set[str], late: bool) -> set[str]:
+    def _wanted(self, paths: set[str]) -> set[str]:
         return {
             path
             for path in paths
@@ -156,7 +166,7 @@ class _Barrier:
             and (
                 not self._only_agents
                 or path in self._turns
-                or (late and within(path, self._direct))
+                or within(path, self._direct)
                 or self._workspace.is_uncommitted(path)
             )
         }
@@ -165,9 +175,8 @@ class _Barrier:
         for turn in turns:
             self._turns.setdefault(turn.path, []).append(turn)
 
-    def _authors(self, edits: Edits) -> dict[str, Author | None]:
+    def _authors(self, edits: Edits, late: dict[str, Author]) -> dict[str, Author | None]:
         workspace = self._workspace
-        late = direct.changed_since_catch_up(workspace, edits)
         return {
             path: self._sole
             or late.get(path)

@@ -57,3 +57,7 @@ class Channel:
             yield pause
         finally:
             self.send(resume=pause.changed)
+
+    def narrow(self, paths: list[str]) -> None:
+        """Within a pause, let all writers go but those of `paths`."""
+        self.send(narrow=paths)

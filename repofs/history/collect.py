@@ -57,30 +57,31 @@ class Collector:
         with channel.paused(cut=cut) as pause:
             self.epoch = pause.epoch
             late = self._read({*changed, *more(), *self.busy})
-        self.paused_seconds = time.monotonic() - started
-        self._wait_for_writers(late)
+            self.paused_seconds = time.monotonic() - started
+            self._wait_for_writers(late)
         ignored = self._ignored([*late, *self.left_out])
         self._hand_over({path: late[path] for path in late.keys() - ignored})
 
     @property
     def busy(self) -> list[str]:
-        return [path for path, reason in self.left_out.items() if reason == OPEN]
+        return sorted(path for path, reason in self.left_out.items() if reason == OPEN)
 
     def _wait_for_writers(self, late: dict[str, Content | None]) -> None:
-        self._ignored(self.busy)
-        if not self.busy:
-            return
         deadline = time.monotonic() + GRACE_SECONDS
         delay = 0.0005
+        held = None
         while self.busy and time.monotonic() < deadline:
-            # A temp file has to be let go to its real name.
-            held = [path for path in self.busy if not looks_temporary(split(path)[1])]
-            with self._workspace.session.channel.paused(held):
-                count = len(self.busy)
-                while len(self.busy) == count and time.monotonic() < deadline:
-                    time.sleep(delay)
-                    delay = min(delay * 1.5, 0.005)
-                    late |= self._read(self.busy)
+            if held != self.busy:
+                first, held = held is None, self.busy
+                # A temp file has to be let go to its real name.
+                lasting = [path for path in held if not looks_temporary(split(path)[1])]
+                self._workspace.session.channel.narrow(lasting)
+                if first:  # nobody need wait for a log that git ignores
+                    self._ignored(held)
+                    continue
+            time.sleep(delay)
+            delay = min(delay * 1.5, 0.005)
+            late |= self._read(self.busy)
 
     def take(self, paths: Collection[str], whole: bool = True) -> None:
         """Read files now. Without `whole`, even those that are being written."""

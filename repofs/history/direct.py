@@ -6,13 +6,13 @@ journal as that agent's turn, and becomes the new baseline.
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from repofs.history.content import FILE, Content, same
-from repofs.history.disk import Stamp, is_file, just_changed, stamp
+from repofs.history.content import Content, same
+from repofs.history.disk import Busy, Stamp, is_file, just_changed, stamp
 from repofs.history.journal import Author, Image
 from repofs.history.layout import FORMAT, check_format, copies_folder, direct_folder, journal_folder
 from repofs.history.paths import within
@@ -20,6 +20,10 @@ from repofs.history.session import Session
 from repofs.history.versions import content_of
 from repofs.history.workspace import Workspace, open_workspace
 from repofs.tree import Tree
+
+# A path, and its images before and after.
+_Turn = tuple[str, Image | None, Image | None]
+_LOOK_AGAIN: Stamp = []
 
 
 @dataclass
@@ -92,10 +96,10 @@ def _new_epoch(session: Session) -> None:
         session.epoch = pause.epoch + 1
 
 
-def catch_up(workspace: Workspace) -> None:
-    """Journal what `--fast` agents have changed."""
+def catch_up(workspace: Workspace, whole: bool = False) -> None:
+    """Journal what `--fast` agents have changed; with `whole`, not files they are still writing."""
     for baseline in baselines(workspace.worktree.tree):
-        _catch_up(workspace, baseline)
+        _catch_up(workspace, baseline, whole)
 
 
 def changed_since_catch_up(workspace: Workspace, paths: Collection[str]) -> dict[str, Author]:
@@ -111,6 +115,22 @@ def changed_since_catch_up(workspace: Workspace, paths: Collection[str]) -> dict
     return authors
 
 
+def start_from(workspace: Workspace, files: Mapping[str, Content | None]) -> None:
+    """A barrier has recorded these, later than the catch-up: the next changes begin from them."""
+    for baseline in baselines(workspace.worktree.tree) if files else ():
+        if own := [path for path in files if within(path, baseline.folders)]:
+            turns: list[_Turn] = []
+            for path in own:
+                before, after = baseline.files.pop(path, (None, None))[1], None
+                if content := files[path]:
+                    copy = _copy(workspace, content)
+                    size = copy.stat().st_size
+                    after = {"mode": content.mode, "size": size, "mtime": 0, "copy": copy.name}
+                    baseline.files[path] = (_LOOK_AGAIN, after)
+                turns.append((path, before, after))
+            _record(workspace, baseline, turns)
+
+
 def disown(workspace: Workspace, paths: Collection[str]) -> None:
     """repofs itself has changed `paths`, so they must not pass for an agent's work."""
     changed = set(paths)
@@ -121,28 +141,35 @@ def disown(workspace: Workspace, paths: Collection[str]) -> None:
         baseline.store(workspace.worktree.tree)
 
 
-def _catch_up(workspace: Workspace, baseline: Baseline) -> None:
+def _catch_up(workspace: Workspace, baseline: Baseline, whole: bool = False) -> None:
     found = _survey(workspace, baseline.folders)
-    name = baseline.author.name
-    records: list[object] = []
+    turns: list[_Turn] = []
     suspects = [path for path in baseline.files if path not in found]
     suspects += [p for p, info in found.items() if baseline.files.get(p, [None])[0] != _mark(info)]
     for path in sorted(suspects):
         before = baseline.files[path][1] if path in baseline.files else None
-        now = _note(workspace, baseline, path)
+        try:
+            now = _note(workspace, baseline, path, whole)
+        except Busy:
+            continue
         if not _holds(workspace, before, now):
-            after = baseline.files[path][1] if now else None
-            records += [["turn", name, path, before], ["after", name, path, after]]
-    tree = workspace.worktree.tree
-    if records:
+            turns.append((path, before, baseline.files[path][1] if now else None))
+    if suspects:
+        _record(workspace, baseline, turns)
+
+
+def _record(workspace: Workspace, baseline: Baseline, turns: list[_Turn]) -> None:
+    tree, name = workspace.worktree.tree, baseline.author.name
+    if turns:
+        lines: list[object] = [["format", FORMAT], ["agent", *baseline.author]]
+        for path, before, after in turns:
+            lines += [["turn", name, path, before], ["after", name, path, after]]
         segment = journal_folder(tree) / f"{workspace.session.epoch}.direct"
-        lines = [["format", FORMAT], ["agent", *baseline.author], *records]
-        draft = workspace.spool / "segment"
         earlier = segment.read_text() if segment.exists() else ""
+        draft = workspace.spool / "segment"
         draft.write_text(earlier + "".join(json.dumps(line) + "\n" for line in lines))
         draft.rename(segment)
-    if suspects:
-        baseline.store(tree)
+    baseline.store(tree)
 
 
 def _holds(workspace: Workspace, image: Image | None, content: Content | None) -> bool:
@@ -166,26 +193,32 @@ def _image(info: os.stat_result, **content: str) -> Image:
     return {"mode": info.st_mode, "size": info.st_size, "mtime": info.st_mtime_ns, **content}
 
 
-def _note(workspace: Workspace, baseline: Baseline, path: str) -> Content | None:
+def _note(
+    workspace: Workspace, baseline: Baseline, path: str, whole: bool = False
+) -> Content | None:
     """Copy a file into the baseline, or drop it from there if it is gone."""
     try:
-        found = workspace.disk.read(path, whole=False)
+        found = workspace.disk.read(path, whole)
     except PermissionError:
         return None
     baseline.files.pop(path, None)
     if found is None:
         return None
     content, info = found
+    image = _image(info, copy=_copy(workspace, content).name)
+    baseline.files[path] = (_LOOK_AGAIN if just_changed(info) else _mark(info), image)
+    return content
+
+
+def _copy(workspace: Workspace, content: Content) -> Path:
     folder = copies_folder(workspace.worktree.tree)
     folder.mkdir(exist_ok=True)
     copy = folder / os.urandom(12).hex()
     if isinstance(content.data, Path):
-        content = content._replace(data=content.data.rename(copy))
+        os.link(content.data, copy)
     else:
-        Content(FILE, content.data).write(copy)
-    # A mark that matches nothing has the file looked at again.
-    baseline.files[path] = ([] if just_changed(info) else _mark(info), _image(info, copy=copy.name))
-    return content
+        copy.write_bytes(content.data)
+    return copy
 
 
 def _as_committed(workspace: Workspace, files: dict[str, os.stat_result]) -> dict[str, Image]:

@@ -28,13 +28,23 @@ KILLER = """
 import os, signal, sys
 
 if "repofs.history" in sys.orig_argv:
-    STEPS = {"os.rename", "os.link", "os.remove", "os.rmdir", "subprocess.Popen"}
     order = os.path.join(os.path.dirname(__file__), "order")
     steps = 0
 
+    def is_step(event, arguments):
+        if event == "subprocess.Popen":
+            return "update-ref" in arguments[1] or "update-index" in arguments[1]
+        if event == "open":
+            return str(arguments[0]).endswith("history.jsonl") and "a" in arguments[1]
+        if event == "os.remove":
+            return str(arguments[0]).endswith(("intent.json", "index.lock"))
+        if event == "os.rename" and "/objects/" in str(arguments[0]):
+            return steps < 2  # one new object is like another
+        return event in ("os.rename", "os.link")
+
     def count(event, arguments):
         global steps
-        if event in STEPS and arguments[0] != order and os.path.exists(order):
+        if is_step(event, arguments) and os.path.exists(order):
             with open(order) as file:
                 limit, victims = file.read().split()
             steps += 1
@@ -150,7 +160,7 @@ for number in itertools.count():
 @pytest.mark.parametrize(
     ("agents", "barriers", "fast"),
     [
-        (3, 8, False),
+        (3, 12, False),
         (3, 8, True),
         pytest.param(32, 200, False, marks=[pytest.mark.slow, pytest.mark.timeout(900)]),
         pytest.param(32, 200, True, marks=[pytest.mark.slow, pytest.mark.timeout(900)]),
@@ -170,7 +180,12 @@ def test_no_torn_file_no_failed_write_no_failed_barrier(repo, root, agents, barr
         (root / "tmp/stop").touch()
         finished = [agent.wait(60) for agent in running]
     assert [(each.returncode, each.stderr) for each in finished] == [(0, "")] * agents
-    repo.barrier()
+    if not fast:
+        repo.barrier()
+    else:  # what a barrier took for the start of the next changes must be whole too
+        for number in range(agents):
+            repo.undo(f"solver-{number}")
+        repo.barrier()
     assert status(repo) == []
 
     rows = [row.split() for row in git(root, "rev-list", "--objects", "HEAD").splitlines()]
