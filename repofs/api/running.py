@@ -107,7 +107,9 @@ class Running(Launching):
 
         _refuse_unknown(options, RunOptions)
         output = subprocess.PIPE if options.get("capture", True) else None
-        stdin = memory_file(os.fsencode(options.get("stdin", b"")))
+        given = os.fsencode(options.get("stdin", b""))
+        # Not an empty file: ripgrep and its like would search that instead of the folder.
+        stdin = memory_file(given) if given else os.open(os.devnull, os.O_RDONLY)
         try:
             wiring = Wiring(stdin, output, output, timeout=options.get("timeout"))
             name, launch = self._prepare(role, command, values, options)

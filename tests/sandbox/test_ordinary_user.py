@@ -55,7 +55,7 @@ def test_all_of_confinement():
     from tests.sandbox.test_end_to_end import django_files
 
     django_files()  # fetched by root, who can write the cache
-    pytest_as_nobody("tests/sandbox", "-m", "not agents")
+    pytest_as_nobody("tests/sandbox", "-m", "not agents", "-k", "not any_moment")
 
 
 @pytest.mark.agents

@@ -112,6 +112,16 @@ def test_a_killed_run_leaves_nothing(repo):
     sh(repo, "touch work-1/free", name="successor").check()
 
 
+def test_the_daemon_ends_a_sandbox_that_outlived_its_run(repo):
+    lease = repo._lease("worker", None, name=None)
+    words = ["bwrap", "--unsetenv", lease.mark, "--dev-bind", "/", "/", "--unshare-pid"]
+    with subprocess.Popen([*words, "sh", "-c", "echo; sleep 60"], stdout=subprocess.PIPE) as stray:
+        stray.stdout.readline()
+        lease._connection.close()
+        assert stray.wait() in (-9, 137)
+    eventually(lambda: not processes_named(lease.mark))
+
+
 @pytest.mark.slow
 def test_a_run_killed_at_any_moment_of_its_launch_leaves_nothing(repo):
     mark = uuid.uuid4().hex
