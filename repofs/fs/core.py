@@ -104,7 +104,7 @@ class Core:
         self._dropped = 0
         self._virtual_ids = count(1 << SLOT_BITS, 1 << SLOT_BITS)
         # A shared node is looked up anew for each use, which tells us whose thread is calling.
-        self._callers: dict[int, View] = {}
+        self._callers: dict[int, View | None] = {}
 
     def node(self, id: int) -> Node:
         node = self.nodes.get(id)
@@ -118,10 +118,17 @@ class Core:
         """Whom to name for a request. On a shared node this decides no right: all have `write`."""
         if not node.shared:
             return node.view
-        view = self._callers.get(pid, node.view)
-        if not view.live:
+        # With no lookup, the call came by a descriptor: a revoked one, unless none is open.
+        view = self._callers.get(pid) or min(
+            (handle.view for handle in node.handles), key=lambda v: v.live, default=node.view
+        )
+        if view is None or not view.live:
             raise stale()
         return view
+
+    def forget_callers(self, view: View) -> None:
+        """Its threads stay refused, without keeping the closed view in memory."""
+        self._callers.update({pid: None for pid, own in self._callers.items() if own is view})
 
     def virtual(
         self, view: View, path: str, file: SpecialFile | None = None, listed: bool = True
@@ -151,6 +158,9 @@ class Core:
                 node.extras = view.extras_in(entry)
         elif node.view is not view:
             node.peers = True
+            # The kernel may never forget a shared node, so closed views are dropped here.
+            for closed in [v for v, its in entry.nodes.items() if its is node and not v.live]:
+                del entry.nodes[closed]
         entry.nodes[view] = node
         return node
 

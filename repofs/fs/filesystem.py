@@ -1,5 +1,6 @@
 """One FUSE mount whose folders are the views."""
 
+import gc
 import os
 import shutil
 from collections.abc import Iterable
@@ -35,6 +36,8 @@ from repofs.fs.view import View
 from repofs.tree import INFO_FOLDER, Tree
 
 MOST_VIEWS = 1000
+# A closed view is a cycle, and the daemon's collector hardly ever runs by itself.
+_CLOSES_PER_COLLECTION = 32
 assert MOST_VIEWS + FIRST_VIEW_SLOT <= 1 << SLOT_BITS
 # Without default_permissions, so that `access` is ours to answer.
 _OPTIONS = {"fsname=repofs", "subtype=repofs", "noatime"}
@@ -49,6 +52,7 @@ class Filesystem:
         shutil.rmtree(self._staging, ignore_errors=True)
         self._volumes: dict[Path, Volume] = {}
         self._main = self._volume(tree.root, governed=True, recorded=True)
+        self._closes = count(1)
         self._loop = RequestLoop()
         self._special = special = SpecialFiles(core)
         lookups = Lookups(core)
@@ -149,6 +153,9 @@ class Filesystem:
         core, name = self._core, os.fsencode(view.name)
         view.live = False
         core.views.pop(name, None)
+        core.forget_callers(view)
+        if next(self._closes) % _CLOSES_PER_COLLECTION == 0:
+            gc.collect()
         self._special.revoke(view)
         for handle in core.handles.files.values():
             if handle.view is view:
