@@ -42,6 +42,8 @@ def cargo(old: Spot, info: os.stat_result, new: Spot, mail: bool = False) -> Ite
     top = Moving(old.path, new.path, old.place, new.place, info)
     if not (top.stays_writable or mail):
         raise view.deny("rename", new.shown, top.is_folder)
+    if view.leaves_direct(old.parent.volume, old.path, new.path):
+        raise FUSEError(errno.EXDEV)
     for item in _with_contents(old, top) if old.parent.volume.governed else ():
         if item is not top and not item.stays_writable:
             raise _cannot_move(old)

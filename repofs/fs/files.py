@@ -12,7 +12,7 @@ import trio
 from pyfuse3 import FileInfo, FUSEError, RequestContext, notify_store
 
 from repofs.errors import Refusal
-from repofs.fs.core import APPEND, WRITE, Core, by_descriptor, check_mode
+from repofs.fs.core import APPEND, HIDDEN, WRITE, Core, by_descriptor, check_mode
 from repofs.fs.entry import Entry, settled
 from repofs.fs.handle import FileHandle
 from repofs.fs.lookup import Retries
@@ -45,6 +45,18 @@ def _is_append(handle: FileHandle, offset: int, length: int) -> bool:
     node = handle.node
     mapped = handle.flags & os.O_RDWR and (offset | length) % mmap.PAGESIZE == 0
     return offset == node.size or (offset in node.old_sizes and not mapped)
+
+
+def _true_writer(revoked: FileHandle, offset: int, length: int) -> FileHandle:
+    """The kernel writes mapped pages back through any one descriptor that has mapped the file.
+    On a shared node that may be a closed view's, while the pages are a live peer's."""
+    node = revoked.node
+    whole = offset % mmap.PAGESIZE == 0 and (
+        length % mmap.PAGESIZE == 0 or offset + length == node.size
+    )
+    if not (whole and node.shared and revoked.flags & os.O_RDWR) or revoked.view.live:
+        return revoked
+    return next((own for own in node.handles if own.writable and own.flags & os.O_RDWR), revoked)
 
 
 class Files:
@@ -80,7 +92,7 @@ class Files:
                 self._check_may_change(node, view, entry, flags)
                 core.before_modifying(view, node, entry)
         try:
-            entry, fd, info = self._open_on_disk(node, flags, pid)
+            entry, fd, info = self._open_on_disk(node, view, flags, pid)
         except BlockingIOError:  # the committer holds a lease on it for an instant
             raise Retry(partial(trio.sleep, 0.001)) from None
         try:
@@ -139,14 +151,16 @@ class Files:
         ):
             raise view.deny("write", view.shown_path(entry.volume, entry.path))
 
-    def _open_on_disk(self, node: Node, flags: int, pid: int) -> tuple[Entry, int, os.stat_result]:
+    def _open_on_disk(
+        self, node: Node, view: View, flags: int, pid: int
+    ) -> tuple[Entry, int, os.stat_result]:
         # O_NONBLOCK: the name may have become a FIFO.
         mode = flags & (os.O_ACCMODE | os.O_SYNC) | os.O_NONBLOCK
         while (entry := node.entry) is not None:
             with suppress(FUSEError):
                 return entry, *self._core.mirror.open(entry, mode)
         # No name leads here any more: reopen it for /proc/self/fd, or for a second attempt.
-        source = self._retries.pinned(pid, node)
+        source = pinned = self._retries.pinned(pid, node)
         if source is None and node.handles and (node.last is not None or node.shared):
             source = node.handles[0].entry, node.handles[0].fd
         if source is None or not all(handle.readable for handle in node.handles):
@@ -155,6 +169,9 @@ class Files:
         info = os.fstat(fd)
         if flags & (os.O_ACCMODE | os.O_TRUNC) and (node.level is not WRITE or info.st_nlink):
             raise stale()  # it has moved, and may be someone else's now
+        hidden = view.place_of(entry.volume, entry.path).file is HIDDEN
+        if info.st_nlink and (hidden or (node.peers and not pinned)):
+            raise stale()  # or out of sight of whichever peer is calling
         return entry, os.open(by_descriptor(fd), mode), info
 
     def read(self, number: int, offset: int, size: int) -> bytes:
@@ -169,6 +186,8 @@ class Files:
         handle = self._files.get(number)
         if handle is None:
             return self._special.write(number, offset, data)
+        if not handle.writable:
+            handle = _true_writer(handle, offset, len(data))
         node, entry = handle.node, handle.entry
         self.check_writable(handle, "write")
         appending = handle.flags & os.O_APPEND and _is_append(handle, offset, len(data))

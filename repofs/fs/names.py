@@ -63,8 +63,12 @@ class Names:
         with core.reach(folder_id, name, "create") as spot:
             view = spot.folder.view
             if spot.place.file is not WRITE and staging.is_temp_file(spot, flags):
-                staging.hold(spot, mode)
-                return self._open_existing(folder_id, name, flags, context)
+                held = staging.hold(spot)
+                opened, attributes = self._open_existing(folder_id, name, flags, context)
+                # Only now, since a new file's mode does not bind the open that makes it.
+                attributes.st_mode = stat.S_IFREG | mode & 0o777
+                os.chmod(held.path, mode & 0o777, dir_fd=held.volume.fd)
+                return opened, attributes
             if spot.place.file < APPEND:
                 raise view.deny("create", spot.shown)
             if spot.info is not None and not flags & os.O_EXCL:  # a peer was quicker
@@ -140,6 +144,8 @@ class Names:
             raise stale()
 
         def make(spot: Spot) -> os.stat_result:
+            if self._core.gate.pauses:  # a folder on the move has had its links counted
+                self._core.gate.check(source.volume, source.path)
             self._check_same_writers(view, node, source, spot)
             check_plain_if_git_reads(name, self._core.mirror.stat(source).st_mode)
             fd, _ = self._core.mirror.open(source)
@@ -152,7 +158,9 @@ class Names:
         return self._make_special(folder_id, name, "link", make, context)
 
     def _check_same_writers(self, view: View, node: Node, source: Entry, spot: Spot) -> None:
-        if node.level is WRITE and source.volume is spot.parent.volume:
+        ways = (source.path, spot.path), (spot.path, source.path)
+        crosses = any(view.leaves_direct(source.volume, *way) for way in ways)
+        if node.level is WRITE and source.volume is spot.parent.volume and not crosses:
             governed = source.volume.governed
             if not governed or same_writers(view.agent, os.fsdecode(source.path), spot.shown):
                 return

@@ -38,7 +38,7 @@ def is_temp_file(spot: Spot, flags: int) -> bool:
     )
 
 
-def hold(spot: Spot, mode: int) -> Borrowed:
+def hold(spot: Spot) -> Borrowed:
     """Make an empty held file, and show it under the spot's name."""
     folder, view = spot.folder, spot.folder.view
     assert view.staging is not None
@@ -46,7 +46,7 @@ def hold(spot: Spot, mode: int) -> Borrowed:
         reason = f"{_MOST_HELD} temp files are already waiting to be renamed into place"
         raise view.refuse("create", spot.shown, Refusal(errno.EMFILE, reason, "Delete some."))
     held = Borrowed(view.staging, b"%d" % next(_numbers), ALL_WRITABLE)
-    os.mknod(held.path, mode & 0o777, dir_fd=view.staging.fd)
+    os.mknod(held.path, 0o600, dir_fd=view.staging.fd)
     folder.extras = view.extras.setdefault(spot.parent.path, {})
     folder.extras[spot.name] = held
     return held

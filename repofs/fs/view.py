@@ -12,6 +12,7 @@ import trio
 
 from repofs.errors import Refusal
 from repofs.fs.entry import Entry, Volume
+from repofs.fs.gate import lineage
 from repofs.fs.graft import Graft
 from repofs.fs.node import ALL_READABLE, ALL_WRITABLE, Extra
 from repofs.log import Log
@@ -67,6 +68,16 @@ class View:
         if folder.volume.governed:
             return self.extras.get(folder.path)
         return self.extras.get(os.fsencode(self.shown_path(folder.volume, folder.path)))
+
+    def leaves_direct(self, volume: Volume, old: bytes, new: bytes) -> bool:
+        """Whether a file would get a name outside its writable `--fast` folder. Descriptors opened
+        there are the disk's, so none could be revoked."""
+        if not self.direct or volume is not self.volumes[0]:
+            return False
+        source, target = os.fsdecode(old), os.fsdecode(new)
+        left = set(lineage(source)).difference(lineage(target))
+        writable = (folder for folder, writable in self.direct if writable)
+        return any(folder in left or source in lineage(folder) for folder in writable)
 
     def record(self, operation: str, volume: Volume, path: bytes, **details: str) -> None:
         if volume.governed:
