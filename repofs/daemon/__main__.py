@@ -8,6 +8,7 @@ import resource
 import sys
 import time
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import trio
@@ -18,6 +19,13 @@ from repofs.tree import Tree
 
 _MOST_DESCRIPTORS = 1 << 20
 _HANDOVER_SECONDS = 30
+
+
+class _ServedTree(Tree):
+    @cached_property
+    def runtime(self) -> Path:
+        """Found once: by the time we leave, the path may name another repository, or none."""
+        return super().runtime
 
 
 def _report(words: str) -> None:
@@ -58,7 +66,9 @@ def main() -> None:
     # Nodes are many, long-lived and freed by reference count; scanning them often only stalls.
     gc.freeze()
     gc.set_threshold(100_000, 50, 100)
-    trio.run(_serve, Tree(Path(sys.argv[1]), Path(sys.argv[2])))
+    tree = _ServedTree(Path(sys.argv[1]), Path(sys.argv[2]))
+    os.environ["PATH"] = tree.trusted_path  # libfuse may search it too
+    trio.run(_serve, tree)
 
 
 main()

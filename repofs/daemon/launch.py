@@ -63,8 +63,10 @@ class Launcher:
         peer.mark = strays.new_mark()
         self._daemon.runs += 1
         fast = request.fast or agent.role.fast
+        # Afresh for each run: a folder may have gone, or now hold a repository to hide.
+        direct = await trio.to_thread.run_sync(_find_direct, view) if fast else []
         if fast and not view.direct:
-            view.direct = await trio.to_thread.run_sync(_find_direct, view)
+            view.direct = direct
             self._log_view(view, "open")
             if any(writable for _, writable in view.direct):
                 await self._daemon.committer.before_direct(view)
@@ -75,9 +77,10 @@ class Launcher:
             "rules": agent.describe(),
             "sandbox": {"expose": rule.expose, "network": rule.network, "env": rule.env},
             "documents": [path for path in agent.policy.documents if agent.level(path)],
-            "direct": [(str(view.root_folder / p), p, writable) for p, writable in view.direct]
-            if fast
-            else [],
+            "direct": [
+                (str(view.root_folder / path), path, writable)
+                for path, writable in sorted({*direct} & {*view.direct})
+            ],
         }
 
     async def mount(self, peer: Peer, request: Request, at: str | None) -> dict[str, Any]:
@@ -140,9 +143,9 @@ class Launcher:
 
     async def _admit(self, peer: Peer, request: Request) -> Claim:
         daemon = self._daemon
-        agent = daemon.policy(request.policy).agent(request.role, request.values, request.name)
         root = daemon.tree.root
         while True:
+            agent = daemon.policy(request.policy).agent(request.role, request.values, request.name)
             if request.task is not None:
                 root = await tasks.worktree_for(daemon, request.task, agent)
             claim = self.claims.get(agent.name)
@@ -151,7 +154,11 @@ class Launcher:
                 continue
             refusal = self._obstacle(agent, request.task)
             if refusal is None:
-                return claim or self._open(agent, root, request)
+                claim = claim or self._open(agent, root, request)
+                if request.log_reads and not claim.view.log_reads:
+                    claim.view.log_reads = True
+                    self._log_view(claim.view, "open")
+                return claim
             if not request.wait:
                 raise refusal
             await self._queue(peer, agent)
@@ -210,6 +217,9 @@ class Launcher:
         daemon = self._daemon
         _make_folders(root, agent.write_folders)
         _make_folders(daemon.tree.root, agent.policy.scratch_folders)
+        if request.task is not None:  # the main tree's must have a folder to appear in
+            common = (*agent.policy.scratch_folders, *agent.policy.documents)
+            _make_folders(root, [p.rstrip("/").rpartition("/")[0] for p in common])
         daemon.documents.prepare(agent.policy)
         view = View(agent, root, request.task, daemon.log, request.log_reads)
         grafts = private_git.grafts(daemon, agent, request.task)
@@ -270,7 +280,7 @@ class Launcher:
 
 def _make_folders(root: Path, paths: Sequence[str]) -> None:
     """Where a file or a symlink stands in the way, the agent will meet it as it is."""
-    for path in paths:
+    for path in filter(None, paths):
         fd = os.open(root, os.O_PATH)
         with suppress(NotADirectoryError):
             try:

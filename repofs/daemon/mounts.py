@@ -33,8 +33,12 @@ def _repofs_mounts() -> list[tuple[str, str]]:
     ]
 
 
-def _unmount(folder: str | Path) -> None:
-    subprocess.run(["fusermount3", "-u", "-z", "-q", "--", folder], check=False)
+def _trusted(tree: Tree) -> dict[str, str]:
+    return os.environ | {"PATH": tree.trusted_path}
+
+
+def _unmount(tree: Tree, folder: str | Path) -> None:
+    subprocess.run(["fusermount3", "-u", "-z", "-q", "--", folder], env=_trusted(tree), check=False)
 
 
 def clear(tree: Tree) -> None:
@@ -43,7 +47,7 @@ def clear(tree: Tree) -> None:
     devices = {device for device, folder in mounts if folder == str(views_folder(tree))}
     for device, folder in reversed(mounts):
         if device in devices:
-            _unmount(folder)
+            _unmount(tree, folder)
     with suppress(FileNotFoundError):
         for link in json.loads(_links_file(tree).read_text()):
             _remove_link(tree, link)
@@ -69,7 +73,8 @@ def expose(tree: Tree, view: Path, place: str) -> None:
         raise UsageError(f"{place} is in use; name an empty folder or a new name")
     if os.geteuid() == 0:
         os.makedirs(place, exist_ok=True)
-        bind = subprocess.run(["mount", "--bind", view, place], capture_output=True, check=False)
+        command = ["mount", "--bind", str(view), place]
+        bind = subprocess.run(command, env=_trusted(tree), capture_output=True, check=False)
         if bind.returncode:
             raise RepofsError(f"could not bind the view: {os.fsdecode(bind.stderr).strip()}")
         return
@@ -84,7 +89,7 @@ def expose(tree: Tree, view: Path, place: str) -> None:
 
 def withdraw(tree: Tree, place: str) -> None:
     if os.geteuid() == 0:
-        _unmount(place)
+        _unmount(tree, place)
     else:
         _remove_link(tree, place)
 

@@ -23,6 +23,7 @@ from repofs.tree import Tree
 # Long enough that a harness launching agents in turn does not pay for a new daemon each time.
 _IDLE_SECONDS = 60.0
 _FLUSH_SECONDS = 0.05
+_LEAVING = ("release", "unmount", "status", "down")
 
 
 async def _soon(flush: Callable[[], None]) -> None:
@@ -34,6 +35,7 @@ class Server:
     def __init__(self, tree: Tree, nursery: trio.Nursery) -> None:
         self._daemon = Daemon(tree, nursery)
         self._launcher = Launcher(self._daemon)
+        self._git_folder = tree.git_dir.stat()
         self._peers = 0
         self._operations = 0
         self._saying_goodbye: list[Peer] = []
@@ -126,8 +128,19 @@ class Server:
             log = self._daemon.tree.state / "daemon.log"
             return {"error": to_wire(RepofsError(f"{operation} failed: {error!r}; see {log}"))}
 
+    def _check_in_place(self) -> None:
+        tree = self._daemon.tree
+        with suppress(OSError):
+            if os.path.samestat(tree.git_dir.stat(), self._git_folder):
+                return
+        raise RepofsError(
+            f"the tree has moved from {tree.root} since its daemon started; run `repofs down`"
+        )
+
     async def _perform(self, peer: Peer, operation: str, arguments: Any) -> Any:
         launcher, daemon = self._launcher, self._daemon
+        if operation not in _LEAVING:
+            self._check_in_place()
         match operation:
             case "lease":
                 return await launcher.lease(peer, Request(**arguments["request"]))
