@@ -113,6 +113,19 @@ def test_a_sparse_file_past_4_gib_takes_little_room(folder):
     os.unlink("f")
 
 
+@pytest.mark.parametrize("mode", ["wb", "w+b"])
+def test_the_file_size_limit_holds(folder, mode):
+    code = f"""if True:
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
+        file = open("f", "{mode}", buffering=0)
+        file.write(bytes(20))
+        file.write(b"x")"""
+    done = subprocess.run([sys.executable, "-ISc", code], capture_output=True, text=True)
+    assert f"[Errno {errno.EFBIG}]" in done.stderr
+    assert os.stat("f").st_size == 10
+
+
 def test_posix_fallocate_extends_and_keeps_content(folder):
     with opened("f") as fd:
         os.write(fd, b"kept")

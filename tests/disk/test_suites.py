@@ -46,18 +46,15 @@ def test_cpython(make_repo, suite):
 
 
 # stress-ng's `filesystem` class, less those that use no folder or need a second user or
-# privileges, and with five more that work on files.
+# privileges, and with five more that work on files. `fsize` is out too: where fallocate is
+# missing it writes instead, and overlooks the EFBIG that it gets.
 STRESSORS = """
     access chattr chdir chmod copy-file dentry dir dirdeep dirmany dnotify fallocate fcntl
-    fiemap file-ioctl filename flock fpunch fsize fstat hdd inode-flags inotify iomix lease
+    fiemap file-ioctl filename flock fpunch fstat hdd inode-flags inotify iomix lease
     link locka lockf lockofd mknod open rename symlink sync-file touch utime xattr
     mmap msync readahead seek sendfile
 """
-STRESS_DIFFERENCES = {
-    "fiemap": {"skipping"},  # an ioctl
-    # With no fallocate it falls back on a write, and then misses the error that this gets.
-    "fsize": {"fail:", "status 2"},
-}
+STRESS_DIFFERENCES = {"fiemap": {"skipping"}}  # an ioctl
 SIZES = """
     --chdir-dirs 64 --copy-file-bytes 128M --dentries 256 --dir-dirs 256 --dirdeep-inodes 300
     --dirmany-bytes 4K --fallocate-bytes 4M --hdd-bytes 8M --iomix-bytes 8M --mmap-bytes 4M

@@ -160,10 +160,10 @@ def test_djangos_own_tests(make_repo, place, wheels):
     source = {f"django/{path}": content for path, content in django_files().items()}
     output = Shell(make_repo(POLICY, source | wheels, commit=False), place)(f"""
         cp -r "$TREE"/django/{{django,tests}} .
-        python -m pip install -q --no-index -f "$TREE"/wheels --target libraries asgiref sqlparse
+        python -m pip install -q --no-index -f "$TREE"/wheels --target . asgiref sqlparse
         mkdir temporary
-        export TMPDIR=$PWD/temporary PYTHONPATH=$PWD:$PWD/libraries
-        python tests/runtests.py --parallel 1 {DJANGO_TESTS} 2>&1
+        export TMPDIR=$PWD/temporary PYTHONPATH=$PWD
+        cd tests
+        python runtests.py --parallel 1 {DJANGO_TESTS} 2>&1
     """)
-    print(output[-100:])
     assert "\nOK" in output
