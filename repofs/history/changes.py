@@ -11,7 +11,8 @@ epoch's records, each a line `[kind, agent, path, image]` and then the bytes tha
 
 An image is null for a missing file. Otherwise it has `mode`, `size` and `mtime`, and its content is
 the `bytes` that follow (added to those of the record at offset `base`), or the file named `copy`,
-or was not kept.
+or was not kept. One marked `removed` stands for a missing file, unless that very file is found
+again: the removal was only about to be tried.
 """
 
 import hashlib
@@ -24,10 +25,9 @@ from json.encoder import encode_basestring_ascii as quoted
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from repofs.beneath import FOLDER, open_beneath
 from repofs.history.copies import keep_copy
-from repofs.history.journal import Journal
 from repofs.history.layout import FORMAT, agents_folder, copies_folder, journal_folder
-from repofs.history.ledger import Ledger
 from repofs.tree import Tree
 
 if TYPE_CHECKING:
@@ -46,25 +46,27 @@ class _Seen(NamedTuple):
     mtime: int
     content: bytes | None = None
     copy: str | None = None
+    removed: bool = False
 
 
 class _Turn:
-    __slots__ = ("after_written", "agent", "created", "left")
+    __slots__ = ("after_written", "agent", "created", "left", "removing")
 
     def __init__(self, agent: str, created: bool) -> None:
         self.agent = agent
         self.created = created
         # Size and time of the file as the agent left it; None while it is being changed.
         self.left: tuple[int, int] | None = None
+        self.removing = False
         self.after_written = False
 
 
 class Changes:
     def __init__(self, tree: Tree) -> None:
+        self._root = os.open(tree.root, FOLDER)
         self._folder = journal_folder(tree)
         self._launched = agents_folder(tree)
         self._copies = copies_folder(tree)
-        self._journal = Journal(tree, Ledger(tree.state))
         self._folder.mkdir(parents=True, exist_ok=True)
         # A new segment at each start, since a killed daemon may have left half a record.
         self.epoch = 1 + max((int(file.stem) for file in self._folder.iterdir()), default=0)
@@ -92,16 +94,17 @@ class Changes:
 
         Raises `OSError` if it cannot be kept, and then the change must not happen.
         """
-        turn = self._turns.get(path)
-        if (
-            turn is not None
-            and turn.agent == agent.name
-            and (turn.left is None or turn.left == _size_and_time(folder_fd, name, how))
-        ):
-            self._go_on(turn, path)
-            if how == "remove":
-                self._leave(turn, path, None)
+        if how == "create" and self._exists(path):
+            # A rename: either it has announced this file's removal, or it is bound to fail.
             return None
+        turn = self._turns.get(path)
+        if turn is not None and turn.agent == agent.name:
+            now = None if how == "create" else _look(folder_fd, name, read=False)
+            if turn.left in (None, _size_and_time(now)) or (turn.removing and now is None):
+                self._go_on(turn, path)
+                if how == "remove":
+                    self._leave(turn, path, now and now._replace(removed=True))
+                return None
         seen = None if how == "create" else _look(folder_fd, name, read=True)
         if seen is not None and seen.content is None:
             # Taking turns at a big common file, such as a log, must not copy it each time.
@@ -119,7 +122,7 @@ class Changes:
         self._write("turn", agent.name, path, seen)
         turn = self._turns[path] = _Turn(agent.name, created=seen is None)
         if how == "remove":
-            self._leave(turn, path, None)
+            self._leave(turn, path, seen and _Seen(seen.mode, seen.size, seen.mtime, removed=True))
         return None
 
     def after(self, agent: "Agent", path: str, folder_fd: int, name: bytes) -> None:
@@ -135,13 +138,6 @@ class Changes:
             seen = _look(folder_fd, name, read=not turn.created or agent.place(path).common)
             self._leave(turn, path, seen)
 
-    def authors(self) -> dict[str, set[str]]:
-        """The agents that have changed each path since a barrier last recorded it."""
-        found: dict[str, set[str]] = {}
-        for turn in self._journal.pending(self.epoch):
-            found.setdefault(turn.path, set()).add(turn.author.name)
-        return found
-
     def flush(self) -> None:
         """Write the `after` records, which wait so that a file saved often is kept seldom."""
         with suppress(OSError):
@@ -152,7 +148,7 @@ class Changes:
 
     def cut(self) -> int:
         """End the epoch and return its number."""
-        self.close()
+        self._end_segment()
         # Even an empty segment keeps the number from being used again.
         self._segment_file().touch()
         self._turns = {}
@@ -163,10 +159,24 @@ class Changes:
         return self.epoch - 1
 
     def close(self) -> None:
+        self._end_segment()
+        os.close(self._root)
+
+    def _end_segment(self) -> None:
         self.flush()
         if self._segment is not None:
             os.close(self._segment)
             self._segment = None
+
+    def _exists(self, path: str) -> bool:
+        try:
+            fd = open_beneath(self._root, os.fsencode(path), os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            return False
+        try:
+            return not stat.S_ISDIR(os.fstat(fd).st_mode)
+        finally:
+            os.close(fd)
 
     def _go_on(self, turn: _Turn, path: str) -> None:
         if turn.after_written:
@@ -178,7 +188,7 @@ class Changes:
         turn.left = None
 
     def _leave(self, turn: _Turn, path: str, seen: _Seen | None) -> None:
-        turn.left = (seen.size, seen.mtime) if seen else (-1, -1)
+        turn.left, turn.removing = _size_and_time(seen), bool(seen and seen.removed)
         if not self._unwritten and self.on_pending:
             self.on_pending()
         self._unwritten[path] = seen
@@ -196,7 +206,9 @@ class Changes:
         image, payload = "null", b""
         if seen is not None:
             image = f'{{"mode":{seen.mode},"size":{seen.size},"mtime":{seen.mtime}'
-            if seen.copy:
+            if seen.removed:
+                image += ',"removed":true'
+            elif seen.copy:
                 image += f',"copy":"{seen.copy}"'
             elif seen.content is not None:
                 payload = seen.content
@@ -260,8 +272,7 @@ def _look(folder_fd: int, name: bytes, read: bool) -> _Seen | None:
     return _Seen(info.st_mode, info.st_size, info.st_mtime_ns, content)
 
 
-def _size_and_time(folder_fd: int, name: bytes, how: How) -> tuple[int, int]:
-    seen = None if how == "create" else _look(folder_fd, name, read=False)
+def _size_and_time(seen: _Seen | None) -> tuple[int, int]:
     return (seen.size, seen.mtime) if seen else (-1, -1)
 
 

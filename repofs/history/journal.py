@@ -28,6 +28,8 @@ class Turn:
     after: Image | None = None
     finished: bool = False  # whether `after` was recorded
     mixed: bool = False
+    # If the turn ended in a removal, which may have failed: the file's size and time then.
+    removed: tuple[int, int] | None = None
 
 
 class Segment:
@@ -78,8 +80,10 @@ class Segment:
             self._current[path].mixed = True
             self._latest.get((agent, path), self._current[path]).mixed = True
         else:
-            self._current[path].after = image
-            self._current[path].finished = kind == "after"
+            turn = self._current[path]
+            turn.finished = kind == "after"
+            turn.removed = (image["size"], image["mtime"]) if image and "removed" in image else None
+            turn.after = None if turn.removed else image
         return []
 
     def bytes_at(self, record: int | None) -> bytes:

@@ -42,7 +42,8 @@ def content_of(workspace: Workspace, segment: Segment | None, image: Image) -> C
 def last_author(workspace: Workspace, turns: list[Turn], now: Entry | None) -> Author | None:
     """The agent to credit for a file that now holds `now`; None if the change is no agent's."""
     for turn in reversed(turns):
-        after = _entry(workspace, turn, turn.after) if turn.finished else now
+        known = turn.finished and not (turn.removed and _is_there(workspace, turn))
+        after = _entry(workspace, turn, turn.after) if known else now
         if turn.mixed or after == _UNKNOWN:
             return turn.author
         # Opening a file for writing is not yet changing it.
@@ -50,6 +51,11 @@ def last_author(workspace: Workspace, turns: list[Turn], now: Entry | None) -> A
             committed = after != now and after == workspace.objects.file(workspace.tree, turn.path)
             return None if committed else turn.author
     return None
+
+
+def _is_there(workspace: Workspace, turn: Turn) -> bool:
+    info = workspace.stat_if_allowed(turn.path)
+    return info is not None and (info.st_size, info.st_mtime_ns) == turn.removed
 
 
 def _entry(workspace: Workspace, turn: Turn, image: Image | None) -> Entry | None:
@@ -104,9 +110,7 @@ def _edit(workspace: Workspace, turn: Turn, following: Turn | None, restored: bo
         now = workspace.disk.read(turn.path, whole=False)
         found, seen = (now[0], (now[1].st_size, now[1].st_mtime_ns)) if now else (None, None)
     if turn.finished and turn.after is None:
-        # A removal that failed left the very same file.
-        failed = turn.before is not None and seen == (turn.before["size"], turn.before["mtime"])
-        edit.after = edit.before if failed else None
+        edit.after = found if seen and seen == turn.removed else None
         return edit
     edit.after = found
     if turn.finished and turn.after:
