@@ -108,8 +108,7 @@ class _Barrier:
                 raise UsageError(f"{path} is neither in the tree nor in its last commit")
         suspects = workspace.scanner.suspects(workspace)
         direct.catch_up(workspace, whole=True)
-        self._note(workspace.journal.pending(self._epoch))
-        self._turns_read = len(workspace.journal.uncovered(self._epoch))
+        self._note(workspace.journal.standing(self._new_turns()))
         first = self._wanted(suspects | self._turns.keys())
         collector.collect(first, self._changed_since, cut=not self._sole)
 
@@ -152,10 +151,8 @@ class _Barrier:
     def _changed_since(self) -> set[str]:
         changed = self._workspace.scanner.changed_since(self._workspace)
         # After the events: whatever caused one of those is in the journal by now.
-        turns = self._workspace.journal.uncovered(self._epoch)
-        new = turns[self._turns_read :]
+        new = self._new_turns()
         self._note(new)
-        self._turns_read = len(turns)
         return self._wanted(changed | {turn.path for turn in new})
 
     def _wanted(self, paths: set[str]) -> set[str]:
@@ -170,6 +167,11 @@ class _Barrier:
                 or self._workspace.is_uncommitted(path)
             )
         }
+
+    def _new_turns(self) -> list[Turn]:
+        new = self._workspace.journal.uncovered(self._epoch)[self._turns_read :]
+        self._turns_read += len(new)
+        return new
 
     def _note(self, turns: list[Turn]) -> None:
         for turn in turns:
