@@ -5,15 +5,20 @@ import re
 # Each pattern's group is the name of the file being saved.
 NAMED = re.compile(
     r"(.+)\.tmp\.\d+\.[0-9a-f]+"  # Claude Code
-    r"|(.+)\.[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\.tmp"  # Gemini CLI
+    r"|(.+)\.[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\.tmp",  # Gemini CLI
+    re.DOTALL,
+)
+# These could be anyone's word, so a view takes them for temp files only with O_EXCL.
+NAMED_EXCLUSIVE = re.compile(
+    r"(.+)\.o[A-Za-z0-9]{6}"  # patch
     r"|(.+)~\d+"  # git apply
     r"|\.(.+)\.sw[a-px]",  # vim
     re.DOTALL,
 )
-# These could be anyone's word, so a view takes them for temp files only with O_EXCL.
-PATCH = re.compile(r"(.+)\.o[A-Za-z0-9]{6}", re.DOTALL)
 UNNAMED = re.compile(r"(?:sed|XX)[A-Za-z0-9]{6}")  # sed -i, perl -i
 
 
 def looks_temporary(name: str) -> bool:
-    return name.endswith(".tmp") or any(kind.fullmatch(name) for kind in (NAMED, PATCH, UNNAMED))
+    return name.endswith(".tmp") or any(
+        kind.fullmatch(name) for kind in (NAMED, NAMED_EXCLUSIVE, UNNAMED)
+    )

@@ -12,7 +12,7 @@ from repofs.beneath import open_beneath
 from repofs.errors import Refusal
 from repofs.fs.core import WRITE, Spot, is_operators_git
 from repofs.fs.entry import Volume
-from repofs.fs.names import check_plain_if_git_reads
+from repofs.fs.names import check_no_detour, check_plain_if_git_reads
 from repofs.policy import Place, same_writers
 
 
@@ -47,6 +47,7 @@ def cargo(old: Spot, info: os.stat_result, new: Spot, mail: bool = False) -> Ite
     for item in _with_contents(old, top) if old.parent.volume.governed else ():
         if item is not top and not item.stays_writable:
             raise _cannot_move(old)
+        check_no_detour(new, item.new_place, item.info.st_mode)
         if not item.is_folder and item.info.st_nlink > 1:
             paths = os.fsdecode(item.old_path), os.fsdecode(item.new_path)
             if mail or not same_writers(view.agent, *paths):

@@ -21,11 +21,17 @@ from repofs.fs.node import OLD_SIZES, Node, VirtualNode
 from repofs.fs.retry import Retry, in_thread
 from repofs.fs.special_files import SpecialFiles
 from repofs.fs.view import View
+from repofs.policy import Level
 
 SET_ID = stat.S_ISUID | stat.S_ISGID
 _MODE_BITS = {os.O_RDONLY: 0o400, os.O_WRONLY: 0o200, os.O_RDWR: 0o600, os.O_ACCMODE: 0o600}
 _EXECUTING = 0x20  # the kernel's own open, for execve
 _SENT_AHEAD_BYTES = 128 * 1024
+
+
+def disk_flags(flags: int, level: Level) -> int:
+    """After a cached `O_SYNC` write the kernel asks for an fsync, which can wait in a thread."""
+    return flags & (os.O_ACCMODE | (os.O_SYNC if level is APPEND else 0))
 
 
 def _send_ahead(node: Node, fd: int, size: int) -> bool:
@@ -124,7 +130,7 @@ class Files:
         # Past the page cache a write arrives whole, and with no request for its security label.
         # A descriptor that can read too may be mapped, which needs the cache.
         direct = handle.writable and (
-            handle.flags & os.O_ACCMODE == os.O_WRONLY or node.level is APPEND
+            handle.flags & (os.O_ACCMODE | os.O_DSYNC) == os.O_WRONLY or node.level is APPEND
         )
         number = self._core.handles.add(handle)
         self._core.hints.give(node.id)
@@ -155,7 +161,7 @@ class Files:
         self, node: Node, view: View, flags: int, pid: int
     ) -> tuple[Entry, int, os.stat_result]:
         # O_NONBLOCK: the name may have become a FIFO.
-        mode = flags & (os.O_ACCMODE | os.O_SYNC) | os.O_NONBLOCK
+        mode = disk_flags(flags, node.level) | os.O_NONBLOCK
         while (entry := node.entry) is not None:
             with suppress(FUSEError):
                 return entry, *self._core.mirror.open(entry, mode)

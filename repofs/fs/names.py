@@ -12,14 +12,14 @@ from repofs.errors import Refusal
 from repofs.fs import staging
 from repofs.fs.core import APPEND, HIDDEN, WRITE, Core, Spot, by_descriptor
 from repofs.fs.entry import Entry
-from repofs.fs.files import SET_ID, Files
+from repofs.fs.files import SET_ID, Files, disk_flags
 from repofs.fs.handle import FileHandle
 from repofs.fs.lookup import Lookups, nameless_attributes
 from repofs.fs.mirror import stale
 from repofs.fs.node import Borrowed, Node, VirtualNode
 from repofs.fs.special_files import keeps_document
 from repofs.fs.view import View
-from repofs.policy import same_writers
+from repofs.policy import Place, same_writers
 from repofs.tree import AGENT_MARK
 
 _GIT_READS = (b".git", b".gitignore", b".gitattributes", b".gitmodules")
@@ -29,6 +29,14 @@ def check_plain_if_git_reads(name: bytes, mode: int) -> None:
     """A FIFO by such a name would make the operator's git wait for ever."""
     if name in _GIT_READS and stat.S_ISFIFO(mode):
         raise FUSEError(errno.EPERM)
+
+
+def check_no_detour(spot: Spot, place: Place, mode: int) -> None:
+    """With `conf/app.yaml` protected, a symlink named `conf` would supply that file."""
+    if place.shelters and stat.S_ISLNK(mode):
+        reason = "the policy limits a path below this name, so it cannot be a symlink"
+        refusal = Refusal(errno.EACCES, reason, "Make a real folder.")
+        raise spot.folder.view.refuse("symlink", spot.shown, refusal)
 
 
 def mark_if_git(spot: Spot, name: bytes | None = None) -> None:
@@ -76,7 +84,7 @@ class Names:
                     raise stale()
                 return self._open_existing(folder_id, name, flags, context)
             core.handles.check_room(view)
-            how = flags & (os.O_ACCMODE | os.O_SYNC) | os.O_CREAT | os.O_EXCL
+            how = disk_flags(flags, spot.place.file) | os.O_CREAT | os.O_EXCL
             self._check_free(spot)
             core.before_change(view, spot, "create")
             fd = os.open(name, how, mode & 0o777, dir_fd=spot.fd)
@@ -129,6 +137,7 @@ class Names:
         self, folder_id: int, name: bytes, target: bytes, context: RequestContext
     ) -> EntryAttributes:
         def make(spot: Spot) -> os.stat_result:
+            check_no_detour(spot, spot.place, stat.S_IFLNK)
             os.symlink(target, name, dir_fd=spot.fd)
             return os.lstat(name, dir_fd=spot.fd)
 
@@ -147,7 +156,9 @@ class Names:
             if self._core.gate.pauses:  # a folder on the move has had its links counted
                 self._core.gate.check(source.volume, source.path)
             self._check_same_writers(view, node, source, spot)
-            check_plain_if_git_reads(name, self._core.mirror.stat(source).st_mode)
+            mode = self._core.mirror.stat(source).st_mode
+            check_plain_if_git_reads(name, mode)
+            check_no_detour(spot, spot.place, mode)
             fd, _ = self._core.mirror.open(source)
             try:
                 os.link(by_descriptor(fd), name, dst_dir_fd=spot.fd, follow_symlinks=True)

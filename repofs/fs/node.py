@@ -20,7 +20,7 @@ OLD_SIZES = 64
 class _Everywhere:
     """Stands in for the policy where it does not apply."""
 
-    common = document = scratch = False
+    common = document = scratch = shelters = False
 
     def __init__(self, level: Level) -> None:
         self.file = self.folder = level

@@ -75,6 +75,9 @@ class Renames:
             info, volume = self._names.check_removable(old, "rename"), old.parent.volume
             if volume is not new.parent.volume:
                 raise FUSEError(errno.EXDEV)
+            views = core.views.values()
+            if any(view.binds_within(volume, spot.path) for view in views for spot in (old, new)):
+                raise FUSEError(errno.EXDEV)
             with core.gate.moving(volume, [os.fsdecode(old.path), os.fsdecode(new.path)]):
                 if flags & RENAME_EXCHANGE:
                     moved = yield from self._exchange(old, info, new)

@@ -13,7 +13,7 @@ from repofs.errors import Refusal
 from repofs.fs.core import APPEND, Spot, by_descriptor
 from repofs.fs.node import ALL_WRITABLE, Borrowed, Node, VirtualNode
 from repofs.fs.view import View
-from repofs.temp_names import NAMED, PATCH, UNNAMED
+from repofs.temp_names import NAMED, NAMED_EXCLUSIVE, UNNAMED
 
 _MOST_HELD = 256
 _numbers = count()
@@ -22,7 +22,7 @@ _numbers = count()
 def is_temp_file(spot: Spot, flags: int) -> bool:
     """Whether this new name is a tool's way of saving a file that the agent may change."""
     folder, name, exclusive = spot.folder, os.fsdecode(spot.name), flags & os.O_EXCL
-    if match := NAMED.fullmatch(name) or (exclusive and PATCH.fullmatch(name)):
+    if match := NAMED.fullmatch(name) or (exclusive and NAMED_EXCLUSIVE.fullmatch(name)):
         return folder.place.child(match[match.lastindex or 0]).file >= APPEND
     if not (exclusive and UNNAMED.fullmatch(name)):
         return False

@@ -69,6 +69,12 @@ class View:
             return self.extras.get(folder.path)
         return self.extras.get(os.fsencode(self.shown_path(folder.volume, folder.path)))
 
+    def binds_within(self, volume: Volume, path: bytes) -> bool:
+        """Whether a `--fast` bind would follow this path through a rename, wherever it went."""
+        if not self.direct or volume is not self.volumes[0]:
+            return False
+        return any(os.fsdecode(path) in lineage(folder) for folder, _ in self.direct)
+
     def leaves_direct(self, volume: Volume, old: bytes, new: bytes) -> bool:
         """Whether a file would get a name outside its writable `--fast` folder. Descriptors opened
         there are the disk's, so none could be revoked."""
@@ -77,7 +83,7 @@ class View:
         source, target = os.fsdecode(old), os.fsdecode(new)
         left = set(lineage(source)).difference(lineage(target))
         writable = (folder for folder, writable in self.direct if writable)
-        return any(folder in left or source in lineage(folder) for folder in writable)
+        return not left.isdisjoint(writable)
 
     def record(self, operation: str, volume: Volume, path: bytes, **details: str) -> None:
         if volume.governed:

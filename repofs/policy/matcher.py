@@ -13,6 +13,7 @@ Position = tuple[int, int]  # a clause's number, and how many of its segments ha
 Matched = frozenset[int]  # clauses, by number
 NOTHING: frozenset[Glob] = frozenset()
 
+_LIMITS = ("append", "guarded", "hidden", "protect")
 _NAMED = "named"  # stands among a verdict's kinds when a grant names a guarded path
 
 
@@ -162,6 +163,13 @@ class Place:
             self.folder = max(self.folder, Level.READ)
         self.may_make_folder = self.folder >= Level.APPEND or (
             is_open and "protect" not in self.folder_kinds and self._leads_to_writing(excepted)
+        )
+        # A limit names something below this very path, which a symlink here would get around.
+        self.shelters = any(
+            clause.rule.kind in _LIMITS
+            and not clause.rule.is_exception
+            and GLOBSTAR not in clause.segments[: done or 1]
+            for clause, done in ((matcher.clauses[number], done) for number, done in live)
         )
 
         parts = {part for _, part in self._ahead} - {GLOBSTAR, ANY_NAME}

@@ -7,6 +7,7 @@ import subprocess
 import threading
 from contextlib import suppress
 from errno import EACCES, ENODEV, ENOENT, EPERM, EROFS, ESTALE, EXDEV
+from functools import partial
 
 import pytest
 
@@ -282,3 +283,30 @@ def test_a_large_folder_moves_whole_and_nothing_slips_in_unchecked(repo, one, tw
     assert not (tree / "work-1/big/planted").exists()
     os.rename(one / "work-1/big", one / "work-1/moved")
     assert len(repo.diff("worker-1").files) == 1501
+
+
+def test_a_symlink_cannot_stand_in_for_a_folder_with_a_protected_file(one, tree):
+    (tree / "work-1/fixed/plan.md").unlink()
+    (tree / "work-1/fixed").rmdir()
+    os.symlink("mine", one / "work-1/link")
+    for make in (os.symlink, os.rename, partial(os.link, follow_symlinks=False)):
+        with fails_with(EACCES, EXDEV):
+            make(one / "work-1/link", one / "work-1/fixed")
+    assert not os.path.lexists(tree / "work-1/fixed")
+
+
+def test_a_plain_write_to_a_backup_like_name_in_an_append_zone_is_kept(one, tree):
+    (one / "inbox/report~1").write_text("kept")
+    assert (tree / "inbox/report~1").read_text() == "kept"
+
+
+def test_a_folder_bound_for_a_fast_reader_cannot_be_renamed_out_of_its_sight(make_repo):
+    policy = """
+        roles:
+          owner: {write: [a/]}
+          reader: {read: [a/open/]}
+    """
+    repo = make_repo(policy, {"a/open/f": "x"})
+    view = repo.mount("owner").path
+    with repo.start("reader", ["sleep", "100"], fast=True), fails_with(EXDEV):
+        os.rename(view / "a/open", view / "a/closed")
