@@ -1,12 +1,14 @@
-"""Real source trees and peers, fetched once into `.cache/bench`."""
+"""Real source trees and peers, fetched once into `.cache/bench` or $REPOFS_BENCH_DIR."""
 
+import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-CACHE = Path(__file__).resolve().parents[1] / ".cache" / "bench"
+_DEFAULT_CACHE = Path(__file__).resolve().parents[1] / ".cache" / "bench"
+CACHE = Path(os.environ.get("REPOFS_BENCH_DIR", _DEFAULT_CACHE))
 # Secrets are hidden at any depth, except in the folders that --fast is meant to bind.
 POLICY = """\
 version: 1
