@@ -3,6 +3,7 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -262,3 +263,23 @@ def test_agents_commit_at_once(repo, agents, commits):
     with ThreadPoolExecutor(agents) as pool:
         for name, committed in zip(names, pool.map(work, names), strict=True):
             assert committed == [f"{name}/{number}" for number in range(commits)]
+
+
+@pytest.mark.parametrize("task", [None, "t"])
+@pytest.mark.parametrize("damage", ["rm HEAD; mkfifo HEAD", ": > commondir"])
+def test_a_damaged_nested_repository_stops_nobody(repo, task, damage):
+    root = Path(repo.task_create(task).path) if task else repo.tree.root
+    sh(root, f"git init -q a/x; cd a/x/.git; {damage}")
+    with repo.mount("worker", {"id": "b"}, task=task) as view:
+        sh(view.path, "echo 2 > b/one.txt")
+        assert status(view.path) == [" M b/one.txt"]
+    if task:
+        assert repo.task_remove(task).task.unmerged == 1
+
+
+def test_undo_brings_back_the_operators_edit_after_a_reset(repo):
+    write_files(repo.tree.root, {"a/one.txt": "operator\n"})
+    with repo.mount("worker", {"id": "a"}) as view:
+        assert sh(view.path, "echo 2 >> a/one.txt; git reset -q --hard; cat a/one.txt") == "a one"
+    repo.undo(view.name)
+    assert (repo.tree.root / "a/one.txt").read_text() == "operator\n"

@@ -88,6 +88,14 @@ def test_moved_from_a_visible_path(repo, how, used_before):
         assert sh(a, "git stash pop -q; cat a/one.txt") == "3"
 
 
+def test_a_task_does_not_see_what_moved_to_an_ignored_file_of_the_main_tree(repo):
+    commit(repo, "Add", {"b/plan": CANARY, ".gitignore": ".env\n"})
+    move(repo, "b/plan", ".env")
+    commit(repo, "Hide")
+    repo.task_create("t")
+    assert CANARY not in dump(worker(repo, "a", task="t"))
+
+
 def test_pruned_while_the_agent_runs(repo):
     commit(repo, "Add", {"b/plan": CANARY})
     a = worker(repo, "a")

@@ -231,3 +231,12 @@ def test_an_interrupted_removal_is_finished(repo):
     (task.path / "README").unlink()
     assert [(found.worktree, found.unmerged) for found in repo.task_list()] == [("removed", 1)]
     assert not task.path.exists() and git(repo.tree.root, "show", "wt/one:README") == "2"
+
+
+def test_removing_saves_a_repository_that_the_agent_made(repo):
+    repo.task_create("t")
+    with repo.mount("worker", {"id": "a"}, task="t") as view:
+        commit_all = "git add .; git -c user.name=a -c user.email=a@b commit -m Inner"
+        sh(view.path, f"git init -q a/x; cd a/x; echo 1 > f; {commit_all}")
+    shelf = repo.task_remove("t").shelf
+    assert git(shelf / "a/x", "log", "--format=%s") == "Inner"

@@ -106,14 +106,15 @@ def _concealed(
     rows = map(str.split, shop.ask("cat-file", "--batch-check", about=blobs))
     sizes = {row[0]: int(row[2]) for row in rows if row[1] == "blob" and row[2] != "0"}
     held, wanted_sizes = set(held), set(sizes.values())
-    root = os.open(source.root, FOLDER | os.O_CLOEXEC)
-    try:
-        for path in source.files_on_disk():
-            if sight.level(path) == Level.HIDDEN:
-                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                    held.add(_blob_id(root, path, wanted_sizes, shop.object_format))
-    finally:
-        os.close(root)
+    for place in source.hiding_places:
+        root = os.open(place.root, FOLDER | os.O_CLOEXEC)
+        try:
+            for path in place.files_on_disk():
+                if sight.level(path) == Level.HIDDEN:
+                    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                        held.add(_blob_id(root, path, wanted_sizes, shop.object_format))
+        finally:
+            os.close(root)
     return held & sizes.keys()
 
 

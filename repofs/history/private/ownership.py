@@ -1,7 +1,6 @@
 """Tells an agent's git which files are the agent's to report, stage and put back."""
 
 import os
-import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from repofs.history.private.listing import GITLINK, Files, folders_above
 from repofs.history.private.settings import Reach
 from repofs.history.private.sight import Sight
 from repofs.history.private.workshop import lines
+from repofs.history.searching import pattern_for
 from repofs.policy import Level
 
 
@@ -63,8 +63,8 @@ class Ownership:
                 foreign.add(closed[folder] or path)
         # New files are let through by name: a list of peers' files would be out of date at once.
         new = set() if self.reach is Reach.WRITABLE else mine - tracked
-        shown = [f"!{_pattern(path)}" for path in sorted(new | _folders_holding(new))]
-        avoided = [_pattern(path) for path in sorted(foreign - my_folders)]
+        shown = [f"!{pattern_for(path)}" for path in sorted(new | _folders_holding(new))]
+        avoided = [pattern_for(path) for path in sorted(foreign - my_folders)]
         return {
             settings.SPARSE: lines(["/*", *(f"!{pattern}" for pattern in avoided)]),
             settings.STATUS_IGNORES: lines(["*", *shown]),
@@ -127,8 +127,3 @@ class _Disk:
 def _folders_holding(paths: Iterable[str]) -> set[str]:
     parents = {path.rpartition("/")[0] for path in paths} - {""}
     return parents.union(*map(folders_above, parents))
-
-
-def _pattern(path: str) -> str:
-    # A pattern file has no way to spell a line break.
-    return "/" + re.sub(r"[\r\n]", "?", re.sub(r"[\\*?\[ ]", r"\\\g<0>", path))

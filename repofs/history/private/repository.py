@@ -51,7 +51,7 @@ class PrivateGit:
         self.shown = self._home / "shown"
         self._common = tree.state / "git"
         self._packs = self.shown / "objects/pack"
-        self._source = Source(worktree)
+        self._source = Source(worktree, Source(tree) if task else None)
         self._sight = Sight(agent)
         self._at_once = at_once
         self._launched_ns = time.time_ns() - _CLOCK_SLACK_NS

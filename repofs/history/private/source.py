@@ -6,12 +6,15 @@ from pathlib import Path
 
 from repofs.history.git import Git, split_nul
 from repofs.history.private import settings
+from repofs.history.searching import changed_paths, listed_paths
 from repofs.tree import Tree
 
 
 class Source:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, main: "Source | None" = None) -> None:
         self.root = tree.root
+        # A task's worktree lacks the hidden files that the main tree has not committed.
+        self.hiding_places = [self, main] if main else [self]
         self._git = Git(tree, {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "0"})
 
     @cached_property
@@ -43,14 +46,13 @@ class Source:
 
     def dirty(self) -> set[str]:
         """Paths that differ from HEAD or are new. A nested repository ends in a slash."""
-        options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=all")
-        return {record[3:] for record in split_nul(self._git.run("status", *options))}
+        return set(changed_paths(self._git, "--ignore-submodules=all"))
 
     def files_on_disk(self) -> list[str]:
         """Ignored ones too."""
-        return split_nul(self._git.run("ls-files", "-z", "--cached", "--others"))
+        return listed_paths(self._git, "--cached", "--others")
 
     def filtered(self) -> set[str]:
         """Tracked files that a filter such as git-lfs stands between and their blobs."""
         unfiltered = (":(exclude,attr:!filter)", ":(exclude,attr:-filter)")
-        return set(split_nul(self._git.run("ls-files", "-z", "--", os.curdir, *unfiltered)))
+        return set(listed_paths(self._git, "--", os.curdir, *unfiltered))

@@ -9,6 +9,7 @@ from pathlib import Path
 from repofs.errors import RepofsError
 from repofs.history.git import Git, split_nul
 from repofs.history.private.listing import GITLINK
+from repofs.history.searching import changed_paths, listed_paths, nested_repositories
 from repofs.history.tasks import remotes
 from repofs.history.tasks.records import Task, folder_of
 from repofs.tree import Tree, git_dir_of, made_by_agent
@@ -102,7 +103,10 @@ class Worktree:
 
     def shelve_the_rest(self) -> Path | None:
         """Move what no commit holds out of the worktree: ignored, oversized or in a submodule."""
-        untracked = split_nul(self.git.run("ls-files", "-z", "--others", "--directory"))
+        untracked = listed_paths(self.git, "--others", "--directory")
+        # The files of a repository that an agent made or cloned are committed, but not its history.
+        nested = (f"{path}/.git" for path in nested_repositories(self.folder))
+        untracked += (path for path in nested if made_by_agent(self.folder / path))
         shelf = self._main.state / "removed" / f"{self._task.name}-{time.time_ns()}"
         for path in sorted({*untracked, *self.uncommitted()}):
             source = self.folder / path
@@ -127,9 +131,7 @@ class Worktree:
 
 
 def _changed(git: Git, *options: str) -> list[str]:
-    words = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty", *options)
-    status = git.run("status", *words, env={"GIT_OPTIONAL_LOCKS": "0"})
-    return [record[3:] for record in split_nul(status)]
+    return changed_paths(git, "--ignore-submodules=dirty", *options)
 
 
 def _submodules(git: Git) -> list[tuple[str, str]]:
