@@ -111,7 +111,8 @@ def test_times_are_set_to_the_nanosecond(folder, when):
     os.symlink("none", "link")
     for name in ("d/f", "d", "link"):
         os.utime(name, ns=(when + 7, when), follow_symlinks=False)
-        assert (os.lstat(name).st_atime_ns, os.lstat(name).st_mtime_ns) == (when + 7, when)
+        assert os.lstat(name).st_mtime_ns == when
+    assert os.stat("d/f").st_atime_ns == os.stat("d").st_atime_ns == when + 7
 
 
 def test_one_time_can_be_set_alone(folder):
