@@ -17,11 +17,13 @@ from repofs.history.paths import parents
 def changed_paths(git: Git, *options: str) -> list[str]:
     """From `git status`. A nested repository is one path, which ends in a slash."""
 
-    def ask(skipped: str | None) -> list[str]:
-        words = ("status", "--porcelain", "-z", "-uall", "--no-renames", *options)
+    def ask(skipped: str | None, nested: list[str]) -> list[str]:
+        words = ("status", "--porcelain", "-z", "-uall", "--no-renames", *options, "--")
         config = {"core.excludesFile": skipped} if skipped else {}
-        status = git.run(*words, env={"GIT_OPTIONAL_LOCKS": "0"}, config=config)
-        return [record[3:] for record in split_nul(status)]
+        # An ignore rule does not cover a repository that stands where a file was tracked.
+        avoided = (f":(exclude,literal){path}" for path in nested)
+        status = git.run(*words, *avoided, env={"GIT_OPTIONAL_LOCKS": "0"}, config=config)
+        return [record[3:] for record in split_nul(status)] + nested
 
     return _search(git, ask)
 
@@ -29,16 +31,16 @@ def changed_paths(git: Git, *options: str) -> list[str]:
 def listed_paths(git: Git, *options: str) -> list[str]:
     """From `git ls-files`."""
 
-    def ask(skipped: str | None) -> list[str]:
+    def ask(skipped: str | None, nested: list[str]) -> list[str]:
         return split_nul(git.run("ls-files", "-z", *(("-X", skipped) if skipped else ()), *options))
 
     return _search(git, ask)
 
 
-def _search(git: Git, ask: Callable[[str | None], list[str]]) -> list[str]:
+def _search(git: Git, ask: Callable[[str | None, list[str]], list[str]]) -> list[str]:
     with fifos_read_as_empty(git.tree.root):
         try:
-            return ask(None)
+            return ask(None, [])
         except GitError:
             # git takes a folder with tracked files for a plain one.
             tracked = {up for path in split_nul(git.run("ls-files", "-z")) for up in parents(path)}
@@ -48,7 +50,7 @@ def _search(git: Git, ask: Callable[[str | None], list[str]]) -> list[str]:
         with tempfile.NamedTemporaryFile() as skipped:
             skipped.write(os.fsencode("".join(f"{pattern_for(path)}/\n" for path in nested)))
             skipped.flush()
-            return ask(skipped.name) + [f"{path}/" for path in nested]
+            return ask(skipped.name, nested) + [f"{path}/" for path in nested]
 
 
 def nested_repositories(root: Path) -> Iterator[str]:

@@ -283,3 +283,21 @@ def test_undo_brings_back_the_operators_edit_after_a_reset(repo):
         assert sh(view.path, "echo 2 >> a/one.txt; git reset -q --hard; cat a/one.txt") == "a one"
     repo.undo(view.name)
     assert (repo.tree.root / "a/one.txt").read_text() == "operator\n"
+
+
+def test_a_damaged_repository_in_place_of_a_file_stops_nobody(repo):
+    a, b = worker(repo, "a"), worker(repo, "b")
+    sh(a, "rm a/one.txt; git init -q a/one.txt; : > a/one.txt/.git/commondir")
+    assert status(b) == []
+
+
+def test_files_that_the_real_index_overlooks(repo):
+    commit(repo, "More", {"a/local": "1\n", "a/sparse": "1\n"})
+    git(repo.tree.root, "update-index", "--assume-unchanged", "a/one.txt", "a/local")
+    git(repo.tree.root, "update-index", "--skip-worktree", "a/sparse")
+    sh(repo.tree.root, "rm a/sparse; echo operator > a/local")
+    a = worker(repo, "a")
+    sh(a, "echo mine > a/one.txt; touch -d yesterday a/one.txt")
+    assert status(a) == [" M a/one.txt"]
+    sh(a, "git reset --hard HEAD~1")
+    assert sh(a, "cat a/one.txt a/local") == "a one\noperator"

@@ -59,6 +59,7 @@ class PrivateGit:
         self._surveyed = False
         self.files: Files = {}
         self._filtered: set[str] = set()
+        self._overlooked: set[str] = set()
         self._packs.mkdir(parents=True, exist_ok=True)
         self.own.path.mkdir(exist_ok=True)
         if not self.own.stat("HEAD"):
@@ -143,6 +144,7 @@ class PrivateGit:
                     for path, content in packs.unpacked_outline(shop, offered, missing).items():
                         self.own.write(path, content)
         self._record, self.files, self._filtered = new, base.files, self._source.filtered()
+        self._overlooked = self._source.overlooked()
         self._save()
 
     def _since(self, shop: Workshop, old: str | None, new: str | None) -> tuple[set[str], bool]:
@@ -256,7 +258,8 @@ class PrivateGit:
     def mark_ownership(self, reach: Reach, authorship: Authorship) -> None:
         """Bring the index's flags and the pattern files up to date with who changed what."""
         began_ns = time.time_ns() - _CLOCK_SLACK_NS
-        ownership = Ownership(self._sight, reach, authorship, self._source.dirty(), self._filtered)
+        dirty = self._source.dirty() | self._overlooked
+        ownership = Ownership(self._sight, reach, authorship, dirty, self._filtered)
         # Another git command of this agent's may hold the index. If it does for long, the one
         # that is waiting for us will fail on the same lock.
         deadline = time.monotonic() + _LOCK_SECONDS

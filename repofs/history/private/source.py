@@ -48,6 +48,11 @@ class Source:
         """Paths that differ from HEAD or are new. A nested repository ends in a slash."""
         return set(changed_paths(self._git, "--ignore-submodules=all"))
 
+    def overlooked(self) -> set[str]:
+        """Files that may differ although `dirty` leaves them out: assumed unchanged, or sparse."""
+        records = split_nul(self._git.run("ls-files", "-z", "-v"))
+        return {record[2:] for record in records if record[0] == "S" or record[0].islower()}
+
     def files_on_disk(self) -> list[str]:
         """Ignored ones too."""
         return listed_paths(self._git, "--cached", "--others")
