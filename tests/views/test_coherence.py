@@ -206,3 +206,19 @@ def test_the_log_names_each_writer_of_a_shared_file(repo, one, two):
             file.write("x")
     writers = [record.agent for record in repo.log(path="lock.json", kind="write")]
     assert writers == ["worker-1", "worker-2", "worker-1"]
+
+
+@pytest.mark.parametrize("mode", ["ab", "a+b"])
+def test_appends_in_a_view_and_on_the_disk_never_overwrite_each_other(one, tree, mode):
+    def append(root, mode):
+        with open(root / "work-1/log", mode, buffering=0) as log:
+            for line in range(2000):
+                log.write(b"%07d\n" % line)
+                os.stat(one / "work-1/log")  # tells the kernel of sizes while writes are under way
+
+    (tree / "work-1/log").touch()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(append, (one, tree), (mode, "ab")))
+    assert sorted(map(int, (tree / "work-1/log").read_bytes().split())) == sorted(
+        2 * [*range(2000)]
+    )
