@@ -239,12 +239,25 @@ class Core:
     def before_modifying(self, view: View, node: Node, entry: Entry) -> None:
         if self.gate.pauses:
             self.gate.check(entry.volume, entry.path)
-        if entry.volume.recorded and entry.parent and not (node.place.scratch or entry.is_folder):
-            fd, _ = self.mirror.open(entry.parent)
-            try:
-                self.keep(view, entry.path, fd, entry.name, "modify")
-            finally:
-                os.close(fd)
+        for name, place in self._names_of(view, node, entry):
+            if name.volume.recorded and name.parent and not (place.scratch or name.is_folder):
+                fd, _ = self.mirror.open(name.parent)
+                try:
+                    self.keep(view, name.path, fd, name.name, "modify")
+                finally:
+                    os.close(fd)
+
+    def after_modifying(self, view: View, node: Node, entry: Entry) -> None:
+        for name, place in self._names_of(view, node, entry):
+            self.after_change(view, name, place)
+
+    def _names_of(self, view: View, node: Node, entry: Entry) -> list[tuple[Entry, Place]]:
+        """A write changes the file under each hard link, and the kernel does not say which."""
+        names = [(entry, node.place)]
+        for twin in entry.twins or ():
+            if twin is not entry and twin.nodes.get(view) is node:
+                names.append((twin, view.agent.place(os.fsdecode(twin.path))))
+        return names
 
     def keep(self, view: View, path: bytes, fd: int, name: bytes, how: How) -> None:
         slow = self.changes.before(view.agent, os.fsdecode(path), fd, name, how)

@@ -243,6 +243,6 @@ class Files:
         entry = handle.entry
         others = handle.node.handles
         if handle.writable and not any(own.writable and own.view is handle.view for own in others):
-            self._core.after_change(handle.view, entry, handle.node.place)
+            self._core.after_modifying(handle.view, handle.node, entry)
         if not entry.nodes:
             self._core.mirror.prune(entry)

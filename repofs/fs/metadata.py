@@ -72,7 +72,7 @@ class Metadata:
             yield fd, info
             self._core.mirror.touched(entry, by=node, content=operation == "truncate")
             if writer is None:
-                self._core.after_change(view, entry, node.place)
+                self._core.after_modifying(view, node, entry)
             if writer is None or not writer.logged:
                 view.record(operation, entry.volume, entry.path)
 
