@@ -23,6 +23,8 @@ RULE_FILES = (".gitignore", ".gitattributes")
 
 _FILTER_COMMAND = re.compile(r"filter\.(.+)\.(clean|smudge|process)")
 _MERGE_COMMAND = re.compile(r"merge\.(.+)\.driver")
+# Run like this, Python looks for every module in the current folder first.
+_PYTHON_HERE = re.compile(r"""python[\d.]*['"]?(?:\s+-\w+)*?\s+-\w*?(?:c|m\s*(\w+))""")
 _REWRITING = {"filter", "ident", "working-tree-encoding"}
 _LINE_ENDINGS = {"text", "eol", "crlf"}
 
@@ -43,6 +45,8 @@ class Attributes:
         self._spool = spool
         # Nothing here needs the index, and reading a big one takes longer than all the rest.
         self._no_index = {"GIT_INDEX_FILE": str(spool / "no-index")}
+        # The files in the tree that settings name, once `check_trusted` has passed them.
+        self._protected: set[str] = set()
 
     @cached_property
     def _origins(self) -> list[tuple[str, str, str]]:
@@ -61,6 +65,16 @@ class Attributes:
     def _filter_commands(self) -> dict[str, str]:
         return {key: text for key, text in self.settings.items() if _FILTER_COMMAND.fullmatch(key)}
 
+    def _safe_commands(self, prefix: str = "") -> dict[str, str]:
+        """The filters that need a `prefix`, or to be kept from importing an agent's `json.py`."""
+        commands = {}
+        for key, text in self._filter_commands.items():
+            python = _PYTHON_HERE.search(text)
+            safe = python and self._protected.isdisjoint(_module_files(python[1] or ""))
+            if text and (safe or prefix):
+                commands[key] = prefix + ("export PYTHONSAFEPATH=1 && " if safe else "") + text
+        return commands
+
     @property
     def without_filters(self) -> dict[str, str]:
         """Settings for commands that only guess at changes, which no filter may hold up."""
@@ -78,7 +92,7 @@ class Attributes:
             named += [(word, key) for word in words]
             if "-m" in words[:-1]:  # Python looks for the module in the current folder first
                 module = words[words.index("-m") + 1].partition(".")[0]
-                named += [(f"{module}.py", key), (f"{module}/__main__.py", key)]
+                named += [(file, key) for file in _module_files(module)]
         root, git_dir = self._git.tree
         for word, key in dict(named).items():
             file = root / os.path.expanduser(word)
@@ -86,11 +100,14 @@ class Attributes:
                 if not path.is_relative_to(root) or path.is_relative_to(git_dir):
                     continue
                 relative = str(path.relative_to(root))
-                if os.path.isfile(path) and policy.writable_by_any(relative):
+                if not os.path.isfile(path):
+                    continue
+                if policy.writable_by_any(relative):
                     raise RepofsError(
                         f"git's setting `{key}` depends on {relative}, which an agent can write;"
                         f' add `protect: ["/{relative}"]` under `everyone` in the policy'
                     )
+                self._protected.add(relative)
 
     def ignored(self, paths: Collection[str], work_tree: Path | None = None) -> set[str]:
         if not paths:
@@ -143,11 +160,12 @@ class Attributes:
         if mode == SYMLINK or not self._converts(data, attributes, old):
             return Entry(mode, self._objects.add_blob(data))
         words = ("hash-object", "-w", "--stdin", f"--path={path}")
+        config = self._safe_commands()
         if isinstance(data, bytes):
-            id = self._git.run(*words, input=data, env=self._no_index)
+            id = self._git.run(*words, input=data, env=self._no_index, config=config)
         else:
             with open(data, "rb") as file:
-                id = self._git.run(*words, input=file, env=self._no_index)
+                id = self._git.run(*words, input=file, env=self._no_index, config=config)
         return Entry(mode, id.decode().strip())
 
     def _converts(self, data: bytes | Path, attributes: dict[str, str], old: Entry | None) -> bool:
@@ -173,9 +191,7 @@ class Attributes:
         shadow = Path(mkdtemp(dir=self._spool))
         env = {"GIT_INDEX_FILE": f"{shadow}.index"}
         root = shlex.quote(str(self._git.tree.root)).replace("%", "%%")
-        config = {
-            key: f"cd {root} && {text}" for key, text in self._filter_commands.items() if text
-        }
+        config = self._safe_commands(f"cd {root} && ")
         config |= {"core.splitIndex": "false", "core.sparseCheckout": "false"}
         for words, lines in [
             (("update-index", "-z", "--index-info"), rows),
@@ -183,6 +199,10 @@ class Attributes:
         ]:
             self._git.run(*words, input=join_nul(lines), env=env, config=config, work_tree=shadow)
         return {path: _content_at(shadow / path) for path in entries}
+
+
+def _module_files(name: str) -> list[str]:
+    return [f"{name}.py", f"{name}/__init__.py", f"{name}/__main__.py"]
 
 
 def _content_at(file: Path) -> Content:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _ATTEMPTS = 5
 _MAX_LABEL_BYTES = 80
+_FROZEN = "marked assume-unchanged or skip-worktree"
 
 
 def barrier(
@@ -112,7 +113,8 @@ class _Barrier:
         first = self._wanted(suspects | self._turns.keys())
         collector.collect(first, self._changed_since, cut=not self._sole)
 
-        left_out = collector.left_out | self._recorder.failures
+        frozen = self._wanted(self._turns.keys() & workspace.index_facts.frozen)
+        left_out = dict.fromkeys(frozen, _FROZEN) | collector.left_out | self._recorder.failures
         edits = {
             path: entry
             for path, entry in (self._recorder.entries | collector.submodules).items()

@@ -35,6 +35,7 @@ def prune(session: Session, policy: str, path: str, into: str, dry_run: bool) ->
             edits = _edits(rewrite, path, archive, moving)
             rewrite.commit(edits, commit_message(f"Prune {path} to {archive}", {"Prune": path}))
             rewrite.removed = moving
+            rewrite.save.left_out = sorted(set(found.files) - kept - rewrite.save.files.keys())
             rewrite.intent.moves = {
                 "source": path,
                 "target": archive,

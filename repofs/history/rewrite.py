@@ -116,7 +116,7 @@ class Rewrite:
         self.intent.tidy = sorted(set(self.intent.tidy))
         event |= {"epoch": pause.epoch, "files": len(self.save.files)}
         if not workspace.dry_run:
-            if self.save.files:
+            if self.save.files or self.save.left_out:
                 event["saved"] = event["id"]
                 self.intent.refs[workspace.ref("saves", event["id"])] = self.save.commit(workspace)
             try:

@@ -26,6 +26,7 @@ class Save:
     parent: str | None
     # A whole save stands for the entire tree; any other, only for the paths in `files`.
     whole: bool = False
+    # Files that were there, but are not held. Those of a prune are in its archive.
     left_out: list[str] = field(default_factory=list)
     # Path -> mode, blob and size; None where there was no file.
     files: dict[str, tuple[int, str, int] | None] = field(default_factory=dict)

@@ -74,13 +74,25 @@ def restore(session: Session, policy: str, id: str, dry_run: bool) -> dict[str, 
             direct.catch_up(workspace)
             event = new_event("restore", restores=id, label=id)
             rewrite = Rewrite(workspace, event, f"Before restoring {id}")
-            for path in save.files.keys() - outside_history(workspace, save.files):
+            # What a command took away comes back, even if it is scratch or a submodule's.
+            skipped = outside_history(workspace, save.files) if save.whole else set()
+            for path in save.files.keys() - skipped:
                 rewrite.set(path, save.content(workspace, path), rewrite.look(path))
             kept = _restore_the_rest(rewrite, save) if save.whole else set()
+            saved = workspace.ledger.latest(id=id)
+            if saved and saved["kind"] == "prune":
+                _copy_from_archive(rewrite, save.left_out, saved["paths"][0], saved["archive"])
             rewrite.clear_obstacles()
-            if saved := workspace.ledger.latest(id=id):
+            if saved:
                 event["voids"] = dict.fromkeys(rewrite.save.files, saved["epoch"] + 1)
             return rewrite.run(pause, kept - set(rewrite.removed))
+
+
+def _copy_from_archive(rewrite: Rewrite, paths: list[str], folder: str, archive: str) -> None:
+    """Ignored and oversized files are not saved, so that pruning them costs only a rename."""
+    for path in paths:
+        if not in_dot_git(path) and (found := rewrite.look(archive + path.removeprefix(folder))):
+            rewrite.set(path, found[0], rewrite.look(path))
 
 
 def _restore_the_rest(rewrite: Rewrite, save: Save) -> set[str]:
