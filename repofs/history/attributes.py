@@ -65,10 +65,15 @@ class Attributes:
     def _filter_commands(self) -> dict[str, str]:
         return {key: text for key, text in self.settings.items() if _FILTER_COMMAND.fullmatch(key)}
 
-    def _safe_commands(self, prefix: str = "") -> dict[str, str]:
-        """The filters that need a `prefix`, or to be kept from importing an agent's `json.py`."""
+    @cached_property
+    def _commands(self) -> dict[str, str]:
+        drivers = {k: text for k, text in self.settings.items() if _MERGE_COMMAND.fullmatch(k)}
+        return self._filter_commands | drivers
+
+    def safe_commands(self, prefix: str = "") -> dict[str, str]:
+        """Settings that keep filters and merge drivers from importing an agent's `json.py`."""
         commands = {}
-        for key, text in self._filter_commands.items():
+        for key, text in self._commands.items():
             python = _PYTHON_HERE.search(text)
             safe = python and self._protected.isdisjoint(_module_files(python[1] or ""))
             if text and (safe or prefix):
@@ -85,9 +90,7 @@ class Attributes:
     def check_trusted(self, policy: "Policy") -> None:
         """Refuse settings by which a file that an agent can write would be run or obeyed."""
         named = [(origin.removeprefix("file:"), key) for origin, key, _ in self._origins]
-        for key, command in self.settings.items():
-            if not (_FILTER_COMMAND.fullmatch(key) or _MERGE_COMMAND.fullmatch(key)):
-                continue
+        for key, command in self._commands.items():
             words = re.split(r"""[\s'"=;|&<>()]+""", command)
             named += [(word, key) for word in words]
             if "-m" in words[:-1]:  # Python looks for the module in the current folder first
@@ -160,7 +163,7 @@ class Attributes:
         if mode == SYMLINK or not self._converts(data, attributes, old):
             return Entry(mode, self._objects.add_blob(data))
         words = ("hash-object", "-w", "--stdin", f"--path={path}")
-        config = self._safe_commands()
+        config = self.safe_commands()
         if isinstance(data, bytes):
             id = self._git.run(*words, input=data, env=self._no_index, config=config)
         else:
@@ -191,7 +194,7 @@ class Attributes:
         shadow = Path(mkdtemp(dir=self._spool))
         env = {"GIT_INDEX_FILE": f"{shadow}.index"}
         root = shlex.quote(str(self._git.tree.root)).replace("%", "%%")
-        config = self._safe_commands(f"cd {root} && ")
+        config = self.safe_commands(f"cd {root} && ")
         config |= {"core.splitIndex": "false", "core.sparseCheckout": "false"}
         for words, lines in [
             (("update-index", "-z", "--index-info"), rows),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from repofs.errors import RepofsError
+from repofs.history.fifos import fifos_read_as_empty
 from repofs.tree import Tree
 
 NAME = "repofs"
@@ -69,15 +70,17 @@ class Git:
             command.append(f"--work-tree={work_tree or self.tree.root}")
         for key, value in {**_SETTINGS, **(config or {})}.items():
             command += ["-c", f"{key}={value}"]
-        return subprocess.run(
-            [*command, *words],
-            input=input if isinstance(input, bytes) else None,
-            stdin=None if isinstance(input, bytes) else input,
-            stdout=output or subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=work_tree or self.tree.root,
-            env={**self._env, **(env or {})},
-        )
+        # Views refuse a FIFO named .gitattributes, but a --fast agent can make one.
+        with fifos_read_as_empty(self.tree.root):
+            return subprocess.run(
+                [*command, *words],
+                input=input if isinstance(input, bytes) else None,
+                stdin=None if isinstance(input, bytes) else input,
+                stdout=output or subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=work_tree or self.tree.root,
+                env={**self._env, **(env or {})},
+            )
 
     def run(
         self,

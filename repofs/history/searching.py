@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from repofs.history.fifos import fifos_read_as_empty
 from repofs.history.git import Git, GitError, split_nul
 from repofs.history.paths import parents
 
@@ -38,19 +37,18 @@ def listed_paths(git: Git, *options: str) -> list[str]:
 
 
 def _search(git: Git, ask: Callable[[str | None, list[str]], list[str]]) -> list[str]:
-    with fifos_read_as_empty(git.tree.root):
-        try:
-            return ask(None, [])
-        except GitError:
-            # git takes a folder with tracked files for a plain one.
-            tracked = {up for path in split_nul(git.run("ls-files", "-z")) for up in parents(path)}
-            nested = [path for path in nested_repositories(git.tree.root) if path not in tracked]
-            if not nested:
-                raise
-        with tempfile.NamedTemporaryFile() as skipped:
-            skipped.write(os.fsencode("".join(f"{pattern_for(path)}/\n" for path in nested)))
-            skipped.flush()
-            return ask(skipped.name, nested) + [f"{path}/" for path in nested]
+    try:
+        return ask(None, [])
+    except GitError:
+        # git takes a folder with tracked files for a plain one.
+        tracked = {up for path in split_nul(git.run("ls-files", "-z")) for up in parents(path)}
+        nested = [path for path in nested_repositories(git.tree.root) if path not in tracked]
+        if not nested:
+            raise
+    with tempfile.NamedTemporaryFile() as skipped:
+        skipped.write(os.fsencode("".join(f"{pattern_for(path)}/\n" for path in nested)))
+        skipped.flush()
+        return ask(skipped.name, nested) + [f"{path}/" for path in nested]
 
 
 def nested_repositories(root: Path) -> Iterator[str]:

@@ -74,3 +74,23 @@ def test_a_change_that_git_is_told_to_overlook_is_reported_and_can_be_undone(rep
     repo.undo("solver-1")
     assert (root / "S-1/a.txt").read_text() == "local settings"
     assert repo.barrier().left_out == ()
+
+
+def test_a_python_merge_driver_imports_nothing_from_the_tree(make_repo):
+    policy = POLICY.replace("common.txt]\n  critic", '"*.py"]\n  critic')
+    repo = make_repo(policy, FILES | {".gitattributes": "a.txt merge=ours\n"})
+    root = repo.tree.root
+    git(root, "config", "merge.ours.driver", f"{sys.executable} -c 'import argparse'")
+    repo.task_create("side")
+    with repo.mount("solver", {"slot": 1}, name="aside", task="side") as aside:
+        write_files(aside.path, {"S-1/a.txt": "theirs\n"})
+    write_files(view(repo), {"argparse.py": "open('ran', 'w')", "S-1/a.txt": "ours\n"})
+    repo.barrier()
+    assert repo.task_merge("side").ok
+    assert not (root / "ran").exists()
+
+
+def test_a_fifo_that_a_fast_agent_made_does_not_hold_git_up(repo):
+    repo.run("solver", ["mkfifo", "S-1/.gitattributes"], {"slot": 1}, fast=True).check()
+    archive = repo.prune("S-1/deep").archive
+    assert committed(repo)[f"{archive}/b.txt"] == b"bee\n"

@@ -12,6 +12,7 @@ from repofs.history.tasks import remotes
 from repofs.history.tasks.mend import all_mended, finish_removal, logged, mended
 from repofs.history.tasks.records import Records, Task, no_such_task
 from repofs.history.tasks.worktree import Worktree
+from repofs.history.workspace import open_workspace
 
 Reply = dict[str, Any]
 
@@ -135,7 +136,7 @@ def task_merge(
             remotes.push(worktree.git, push, task.ref)
             task.pushed = tip
         else:
-            commit, conflicts = _merge_commit(session, task, tip)
+            commit, conflicts = _merge_commit(session, task, tip, policy)
             if commit and commit != session.git.resolve("HEAD"):
                 task.step = "merge"
                 records.save(task)
@@ -158,7 +159,9 @@ def task_merge(
         }
 
 
-def _merge_commit(session: Session, task: Task, tip: str) -> tuple[str | None, list[str]]:
+def _merge_commit(
+    session: Session, task: Task, tip: str, policy: str
+) -> tuple[str | None, list[str]]:
     """The commit that joins `tip` to the main branch, or else the paths that conflict."""
     git = session.git
     head = git.resolve("HEAD")
@@ -167,9 +170,10 @@ def _merge_commit(session: Session, task: Task, tip: str) -> tuple[str | None, l
         raise RepofsError(f"{task.branch} shares no history with the current branch")
     if shared in (head, tip):
         return (tip if shared == head else head), []
-    done = git.attempt(
-        "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", head, tip
-    )
+    # Merge drivers run in the main tree, so its files are the ones to check.
+    with open_workspace(session, session.policy(policy)) as workspace:
+        words = ("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", head, tip)
+        done = git.attempt(*words, config=workspace.attributes.safe_commands())
     if not done.stdout:
         raise GitError("merge-tree (which needs git 2.38)", done)
     tree, *conflicts = split_nul(done.stdout)
