@@ -49,6 +49,7 @@ class Log:
     def __init__(self, tree: Tree) -> None:
         self.on_pending: Callable[[], None] | None = None
         self._tree = tree
+        self._latest = 0
         self._pending: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)
         self._streams: dict[tuple[str, str], _Stream] = {}
         self._folders: defaultdict[str, _RefusalFolder] = defaultdict(_RefusalFolder)
@@ -56,7 +57,9 @@ class Log:
 
     def write(self, kind: str, agent: str, operation: str, path: str = "", **details: Any) -> None:
         was_empty = not self._pending
-        self._pending[agent, kind].append((time.time_ns(), operation, path, details))
+        # Streams are merged by the microsecond, so no two records may share one.
+        self._latest = max(time.time_ns(), self._latest + 1000)
+        self._pending[agent, kind].append((self._latest, operation, path, details))
         if was_empty and self.on_pending:
             self.on_pending()
 

@@ -135,6 +135,10 @@ class Confined:
         descriptors: list[int] = []
         try:
             words = [_bubblewrap(layout), "--unsetenv", self._claim.mark]
+            # These could make bubblewrap itself load a library that an agent wrote.
+            environment = dict(layout.environment)
+            for name in [name for name in environment if name.startswith(("LD_", "GCONV_"))]:
+                words += ["--setenv", name, environment.pop(name)]
             words += layout.arguments(command[0], descriptors)
             words += ["--json-status-fd", str(report), "--", *_starter(command, wiring)]
             kernel.scope_this_thread()
@@ -144,7 +148,7 @@ class Confined:
                 stdout=wiring.stdout,
                 stderr=wiring.stderr,
                 pass_fds=[*descriptors, report, *wiring.inherited],
-                env=layout.environment,
+                env=environment,
                 cwd="/",
                 start_new_session=not wiring.same_job,
             )

@@ -69,7 +69,9 @@ def on_disk(folder):
 
 
 def status(repo):
-    lines = git(repo.tree.root, "status", "--porcelain", "-uall").splitlines()
+    lines = git(
+        repo.tree.root, "--no-optional-locks", "status", "--porcelain", "-uall"
+    ).splitlines()
     return [line.strip() for line in lines if line != "?? notes.md"]  # made by any launch
 
 

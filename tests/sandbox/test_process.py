@@ -220,3 +220,12 @@ def test_launches_leak_no_descriptors(repo):
             sh(repo, "true", fast=True)
             repo.start("worker", ["sleep", "99"]).kill()
         assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_bubblewrap_loads_no_library_from_the_tree_yet_the_command_gets_the_path(make_repo):
+    # Found in place of the real one, this would stop bubblewrap from starting.
+    repo = make_repo("roles: {worker: {write: [lib/]}}", {"lib/libcap.so.2": "not a library" * 99})
+    libraries = str(repo.tree.root / "lib")
+    command = ["sh", "-c", 'echo "$LD_LIBRARY_PATH"']
+    result = repo.run("worker", command, env={"LD_LIBRARY_PATH": libraries})
+    assert result.check().stdout.strip() == libraries
