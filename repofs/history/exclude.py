@@ -2,8 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from repofs.history.searching import pattern_for
 
 if TYPE_CHECKING:
     from repofs.policy import Policy
@@ -23,6 +26,14 @@ def whole_scratch_folders(policy: "Policy") -> tuple[str, ...]:
 def _scratch_patterns(policy: "Policy") -> list[str]:
     rules = [rule for rules in policy.common for rule in rules if rule.kind == "scratch"]
     return [] if any(rule.is_exception for rule in rules) else [rule.text for rule in rules]
+
+
+def keep_ignoring(file: Path, paths: Iterable[str]) -> None:
+    """Ignore these for good, outside the block that each barrier rewrites."""
+    lines = "".join(f"{pattern_for(path)}\n" for path in sorted(paths))
+    file.parent.mkdir(exist_ok=True)
+    with open(file, "ab") as rules:
+        rules.write(os.fsencode(f"\n# repofs: ignored before they were pruned\n{lines}"))
 
 
 def update_exclude(file: Path, policy: "Policy", spool: Path) -> None:

@@ -1,6 +1,7 @@
 """`prune`: moves a folder's contents to an archive, and leaves the folder empty."""
 
 import re
+from collections.abc import Container
 from typing import Any
 
 from repofs.errors import UsageError
@@ -9,9 +10,10 @@ from repofs.history.barrier import Recorder, commit_message
 from repofs.history.collect import Collector, Files
 from repofs.history.content import TREE
 from repofs.history.disk import is_folder
+from repofs.history.exclude import keep_ignoring
 from repofs.history.ledger import new_event
 from repofs.history.objects import Entry
-from repofs.history.paths import join, split, within
+from repofs.history.paths import join, parents, split, within
 from repofs.history.rewrite import Rewrite
 from repofs.history.rollback import check_target
 from repofs.history.session import Session
@@ -34,6 +36,8 @@ def prune(session: Session, policy: str, path: str, into: str, dry_run: bool) ->
             folders = [path, *(f for f in found.folders if not workspace.is_foreign(f))]
             edits = _edits(rewrite, path, archive, moving)
             rewrite.commit(edits, commit_message(f"Prune {path} to {archive}", {"Prune": path}))
+            if not dry_run:
+                _carry_ignore_rules(workspace, path, archive, moving, edits)
             rewrite.removed = moving
             rewrite.save.left_out = sorted(set(found.files) - kept - rewrite.save.files.keys())
             rewrite.intent.moves = {
@@ -80,6 +84,22 @@ def _stays(workspace: Workspace, file: str, path: str, archive: str) -> bool:
     hidden = workspace.policy.hidden_from_all
     exposed = hidden(file) and not hidden(archive + file[len(path) :])
     return exposed or file in workspace.policy.documents
+
+
+def _carry_ignore_rules(
+    workspace: Workspace, path: str, archive: str, moving: list[str], edits: Container[str]
+) -> None:
+    """A rule that names the old folder would miss the archive, and the next barrier commit it."""
+    archived = {file: archive + file[len(path) :] for file in moving}
+    uncommitted = [file for file in moving if archived[file] not in edits]
+    ignored = {archived[file] for file in workspace.attributes.ignored(uncommitted)}
+    exposed = ignored - workspace.attributes.ignored(ignored)
+    mixed = {up for file in archived.values() if file not in ignored for up in parents(file)}
+    mixed.update((archive, *parents(archive)))
+    # One line for a folder of nothing but ignored files.
+    tops = {min({file, *parents(file)} - mixed, key=len) for file in exposed}
+    if tops:
+        keep_ignoring(workspace.worktree.common / "info/exclude", tops)
 
 
 def _edits(rewrite: Rewrite, path: str, archive: str, moving: list[str]) -> dict[str, Entry | None]:

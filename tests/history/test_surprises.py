@@ -94,3 +94,13 @@ def test_a_fifo_that_a_fast_agent_made_does_not_hold_git_up(repo):
     repo.run("solver", ["mkfifo", "S-1/.gitattributes"], {"slot": 1}, fast=True).check()
     archive = repo.prune("S-1/deep").archive
     assert committed(repo)[f"{archive}/b.txt"] == b"bee\n"
+
+
+def test_what_was_ignored_before_a_prune_is_not_committed_after_it(make_repo):
+    repo = make_repo(POLICY, {**FILES, ".gitignore": "/S-1/token\n/S-1/build/\n"})
+    write_files(repo.tree.root, {"S-1/token": "secret", "S-1/build/a/b": "x", "S-1/new": "x"})
+    archive = repo.prune("S-1").archive
+    repo.barrier()
+    assert (repo.tree.root / archive / "token").read_text() == "secret"
+    names = {path.removeprefix(f"{archive}/") for path in committed(repo)}
+    assert "new" in names and not names & {"token", "build/a/b"}
