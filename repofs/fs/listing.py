@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from bisect import bisect
 from typing import Any
 
 import pyfuse3
@@ -21,8 +22,14 @@ _DOTS = (b".", b"..")
 _reply: Any = pyfuse3.readdir_reply
 
 
+def _offset_after(name: bytes) -> int:
+    """Depends on the name alone. A reader may begin in the kernel's cached listing and come to us
+    midway, when that is evicted; a position in a list would then skip or repeat names."""
+    return (hash(name) >> 2) + (1 << 61) + len(_DOTS) + 1
+
+
 class _Listing:
-    """The names as they stood when reading began, so that offsets hold while the folder changes."""
+    """The names as they stood when this reader first asked, in the order of their offsets."""
 
     __slots__ = ("names", "node", "read_in_thread")
 
@@ -81,10 +88,14 @@ class Listings:
         node = listing.node
         if node is not None and not node.view.live:
             raise stale()
-        if start == 0:
-            listing.names = _DOTS + self._names(listing)
-        if start < len(listing.names):
-            self._send(node, listing.names, start, token)
+        if start == 0 or not listing.names:
+            listing.names = (*_DOTS, *sorted(self._names(listing), key=hash))
+        names = listing.names
+        first = (
+            start if start <= len(_DOTS) else bisect(names, start, len(_DOTS), key=_offset_after)
+        )
+        if first < len(names):
+            self._send(node, names, first, token)
 
     def _names(self, listing: _Listing) -> tuple[bytes, ...]:
         node = listing.node
@@ -121,10 +132,11 @@ class Listings:
         parent = folder and folder.entry
         fd = None
         try:
-            for offset in range(start, len(names)):
-                name = names[offset]
-                if offset < 2 or not (folder and parent) or name in (folder.extras or ()):
-                    if not self._send_unusual(folder, name, token, offset + 1):
+            for index in range(start, len(names)):
+                name = names[index]
+                offset = index + 1 if index < len(_DOTS) else _offset_after(name)
+                if index < len(_DOTS) or not (folder and parent) or name in (folder.extras or ()):
+                    if not self._send_unusual(folder, name, token, offset):
                         return
                     continue
                 entry = parent.children.get(name)
@@ -151,7 +163,7 @@ class Listings:
                 attributes.st_ino = node.id
                 uncached = node.shared or parent.watch is None or not parent.searchable
                 attributes.entry_timeout = 0 if uncached else CACHED_SECONDS
-                if not _reply(token, name, attributes, offset + 1):
+                if not _reply(token, name, attributes, offset):
                     if not node.lookups:
                         self._core.drop(node)
                     return

@@ -7,13 +7,14 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from errno import EACCES, EAGAIN
 from pathlib import Path
 
 import pytest
 
-from tests.support import eventually, fails_with
+from tests.support import eventually, fails_with, write_files
 
 
 def observe(folder, name):
@@ -222,3 +223,22 @@ def test_appends_in_a_view_and_on_the_disk_never_overwrite_each_other(one, tree,
     assert sorted(map(int, (tree / "work-1/log").read_bytes().split())) == sorted(
         2 * [*range(2000)]
     )
+
+
+@pytest.mark.parametrize("change", [False, True])
+def test_a_listing_is_whole_though_the_kernel_loses_its_cached_copy_midway(one, tree, change):
+    names = {f"{number:060}" for number in range(3000)}
+    write_files(tree / "many", dict.fromkeys(names, ""))
+    time.sleep(0.05)  # a folder that has only just changed is not cached
+    assert set(os.listdir(one / "many")) == names
+    with os.scandir(one / "many") as listing:
+        found = [next(listing).name]
+        if change:
+            write_files(tree / "many", {f"new{number}": "" for number in range(500)})
+            time.sleep(0.05)
+            os.listdir(one / "many")
+        fd = os.open(one / "many", os.O_RDONLY)
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(fd)
+        found += (entry.name for entry in listing if not entry.name.startswith("new"))
+    assert sorted(found) == sorted(names)
