@@ -86,7 +86,8 @@ def supplies() -> Path:
     script = (
         f"git -C {tree('django')} archive HEAD > source.tar;"
         " echo {} > package.json;"
-        " npm install --silent --cache npm-cache express@4.21.2 lodash@4.17.21 eslint@8.57.1;"
+        " npm install --silent --cache npm-cache --omit-lockfile-registry-resolved=false"
+        " express@4.21.2 lodash@4.17.21 eslint@8.57.1;"
         f" rm -r node_modules; {sys.executable} -m pip install -q --target python asgiref sqlparse"
     )
     return _cached("supplies", lambda folder: shell(script, folder))

@@ -34,6 +34,7 @@ WORKLOADS = {
     "read 256 MiB": "dd if=$WORK/large bs=1M of=/dev/null 2>&1 | sed -n 1p",
 }
 _TIMED = """\
+shopt -s inherit_errexit
 export WORK=work-{slot} SUPPLIES={supplies} PYTHON={python} TMPDIR=$(mktemp -d)
 started=$EPOCHREALTIME; result=$( ({script}) | cksum); ended=$EPOCHREALTIME
 rm -rf $TMPDIR; echo $started $ended $result"""

@@ -298,7 +298,10 @@ def _find_direct(view: View) -> list[tuple[str, bool]]:
     root = os.open(view.root_folder, os.O_PATH)
 
     def subfolders(path: str) -> list[str]:
-        fd = open_beneath(root, os.fsencode(path), os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fd = open_beneath(root, os.fsencode(path), os.O_RDONLY | os.O_DIRECTORY)
+        except (FileNotFoundError, NotADirectoryError):  # a peer has just removed it
+            return []
         try:
             # A `.git` of any kind is reported, since the view must go on hiding it.
             found = os.scandir(fd)

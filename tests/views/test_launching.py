@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from errno import EXDEV
@@ -108,3 +109,14 @@ def test_the_daemon_of_a_moved_tree_leaves_its_successor_alone(repo, tree, tmp_p
         moved.down()
     assert (view / "README.md").read_text() == "hello\n"
     assert not (tree / "work-2").exists() and not is_mounted(moved.tree.runtime)
+
+
+def test_a_fast_launch_survives_a_peer_removing_folders(make_repo):
+    repo = make_repo("roles: {reader: {read: ['**']}}", {"busy/kept": ""})
+    churn = "while :; do mkdir -p busy/d{1..30}/{a,b}; rm -r busy/d*; done"
+    with subprocess.Popen(["bash", "-c", churn], cwd=repo.tree.root) as peer:
+        try:
+            for _ in range(15):
+                assert "kept" in repo.run("reader", ["ls", "busy"], fast=True).check().stdout
+        finally:
+            peer.kill()
