@@ -12,11 +12,19 @@ import pytest
 from tests.sandbox.conftest import run_words
 
 ECHO = """
-import os, signal
+import os, signal, time
 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGWINCH):
     signal.signal(number, lambda got, _: os.write(1, f"got {signal.Signals(got).name}.".encode()))
 print("ready on a", "terminal" if os.isatty(0) else "pipe")
-while (line := input()) != "quit":
+# `kill %1; fg` resumes it an instant before it has the terminal, which would stop it again.
+signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+def read():
+    while True:
+        try:
+            return os.read(0, 99).decode().strip()
+        except OSError:
+            time.sleep(0.01)
+while (line := read()) != "quit":
     if line == "suspend":
         os.kill(0, signal.SIGTSTP)
     print("heard", line.upper(), os.get_terminal_size().columns)
