@@ -32,7 +32,6 @@ class Connection:
         except BaseException:
             self.close()
             raise
-        self.daemon_pid: int = greeting["pid"]
         self._protocol: int = greeting["protocol"]
 
     def call(self, operation: str, /, **arguments: Any) -> Any:

@@ -4,21 +4,20 @@ import errno
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import trio
 
-from repofs.beneath import open_beneath
 from repofs.daemon import mounts, private_git, strays, tasks
+from repofs.daemon.folders import find_direct, make_folders
 from repofs.daemon.peer import Peer
 from repofs.daemon.state import Daemon
 from repofs.errors import Refusal, RepofsError, UsageError, to_wire
 from repofs.fs.filesystem import MOST_VIEWS
 from repofs.fs.view import View
-from repofs.policy import Agent, conflict, direct_folders
+from repofs.policy import Agent, conflict
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Launcher:
         self._daemon.runs += 1
         fast = request.fast or agent.role.fast
         # Afresh for each run: a folder may have gone, or now hold a repository to hide.
-        direct = await trio.to_thread.run_sync(_find_direct, view) if fast else []
+        direct = await trio.to_thread.run_sync(find_direct, view) if fast else []
         if fast and not view.direct:
             view.direct = direct
             self._log_view(view, "open")
@@ -215,11 +214,11 @@ class Launcher:
 
     def _open(self, agent: Agent, root: Path, request: Request) -> Claim:
         daemon = self._daemon
-        _make_folders(root, agent.write_folders)
-        _make_folders(daemon.tree.root, agent.policy.scratch_folders)
+        make_folders(root, agent.write_folders)
+        make_folders(daemon.tree.root, agent.policy.scratch_folders)
         if request.task is not None:  # the main tree's must have a folder to appear in
             common = (*agent.policy.scratch_folders, *agent.policy.documents)
-            _make_folders(root, [p.rstrip("/").rpartition("/")[0] for p in common])
+            make_folders(root, [p.rstrip("/").rpartition("/")[0] for p in common])
         daemon.documents.prepare(agent.policy)
         view = View(agent, root, request.task, daemon.log, request.log_reads)
         grafts = private_git.grafts(daemon, agent, request.task)
@@ -276,40 +275,3 @@ class Launcher:
             return self._daemon.policy(policy_file).digest
         except RepofsError:
             return None
-
-
-def _make_folders(root: Path, paths: Sequence[str]) -> None:
-    """Where a file or a symlink stands in the way, the agent will meet it as it is."""
-    for path in filter(None, paths):
-        fd = os.open(root, os.O_PATH)
-        with suppress(NotADirectoryError):
-            try:
-                for name in os.fsencode(path).strip(b"/").split(b"/"):
-                    with suppress(FileExistsError):
-                        os.mkdir(name, dir_fd=fd)
-                    inner = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd)
-                    os.close(fd)
-                    fd = inner
-            finally:
-                os.close(fd)
-
-
-def _find_direct(view: View) -> list[tuple[str, bool]]:
-    root = os.open(view.root_folder, os.O_PATH)
-
-    def subfolders(path: str) -> list[str]:
-        try:
-            fd = open_beneath(root, os.fsencode(path), os.O_RDONLY | os.O_DIRECTORY)
-        except (FileNotFoundError, NotADirectoryError):  # a peer has just removed it
-            return []
-        try:
-            # A `.git` of any kind is reported, since the view must go on hiding it.
-            found = os.scandir(fd)
-            return [f.name for f in found if f.is_dir(follow_symlinks=False) or f.name == ".git"]
-        finally:
-            os.close(fd)
-
-    try:
-        return direct_folders(view.agent, subfolders)
-    finally:
-        os.close(root)

@@ -106,7 +106,7 @@ class Server:
             return
         self._peers += 1
         daemon.announce()
-        await peer.send({"protocol": PROTOCOL, "pid": os.getpid()})
+        await peer.send({"protocol": PROTOCOL})
         with suppress(ValueError, KeyError, TypeError):  # not one of our clients
             while request := await peer.receive():
                 reply = await self._answer(peer, request["operation"], request["arguments"])

@@ -1,6 +1,6 @@
 """`snapshot` and `restore`: the tree's files at a moment, leaving branch, index and stash be."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from repofs.history import direct
 from repofs.history.collect import Collector, Files, reported
@@ -11,28 +11,17 @@ from repofs.history.paths import in_dot_git
 from repofs.history.rewrite import Rewrite, outside_history
 from repofs.history.saves import Save, load_save
 from repofs.history.session import Session
-from repofs.history.transaction import Intent, carry_out, finish_interrupted
+from repofs.history.transaction import Intent, carry_out
 from repofs.history.workspace import Workspace, open_workspace
-from repofs.tree import Tree
-
-if TYPE_CHECKING:
-    from repofs.policy import Policy
 
 
 def snapshot(session: Session, policy: str, message: str | None) -> dict[str, Any]:
     with open_workspace(session, session.policy(policy)) as workspace:
         direct.catch_up(workspace)
-        return _take(workspace, message or "", cut=True)
+        return _take(workspace, message or "")
 
 
-def save_worktree(session: Session, tree: Tree, policy: "Policy", reason: str) -> str:
-    """A snapshot of another worktree. Returns its id."""
-    finish_interrupted(session, tree)
-    with open_workspace(session, policy, tree=tree) as workspace:
-        return str(_take(workspace, reason, cut=False)["id"])
-
-
-def _take(workspace: Workspace, message: str, cut: bool) -> dict[str, Any]:
+def _take(workspace: Workspace, message: str) -> dict[str, Any]:
     event = new_event("snapshot", message=message)
     save = Save(event["id"], message or "Snapshot", workspace.head, whole=True)
 
