@@ -38,7 +38,9 @@ def _take(workspace: Workspace, message: str) -> dict[str, Any]:
                 save.add(workspace, path, content)
 
     scanner, collector = workspace.scanner, Collector(workspace, keep)
-    collector.collect(scanner.suspects(workspace), lambda: scanner.changed_since(workspace), cut)
+    collector.collect(
+        scanner.suspects(workspace), lambda: scanner.changed_since(workspace), cut=True
+    )
     # Half a file is worth more here than none.
     unfinished = collector.busy
     collector.take(unfinished, whole=False)
