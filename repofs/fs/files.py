@@ -47,10 +47,14 @@ def _send_ahead(node: Node, fd: int, size: int) -> bool:
 
 def _is_append(handle: FileHandle, offset: int, length: int) -> bool:
     """The kernel sends an append at its own idea of the end, which may be old. Other writes on such
-    a descriptor come from a mapping, in whole pages, or follow an `F_SETFL`."""
+    a descriptor come from a mapping, in whole pages up to the end, or follow an `F_SETFL`."""
     node = handle.node
-    mapped = handle.flags & os.O_RDWR and (offset | length) % mmap.PAGESIZE == 0
-    return offset == node.size or (offset in node.old_sizes and not mapped)
+    if offset == node.size:
+        return True
+    last_page = offset + length == node.size and offset not in node.old_sizes
+    pages = offset % mmap.PAGESIZE == 0 and (length % mmap.PAGESIZE == 0 or last_page)
+    mapped = pages and handle.flags & os.O_RDWR
+    return bool(node.old_sizes or node.crowded) and not mapped
 
 
 def _true_writer(revoked: FileHandle, offset: int, length: int) -> FileHandle:
@@ -204,6 +208,7 @@ class Files:
         written = os.pwritev(handle.fd, (data,), offset, os.RWF_APPEND if appending else 0)
         if offset == node.size:
             node.old_sizes = ()
+            node.crowded = node.crowded and len(node.handles) > 1
         elif appending and offset < node.size:
             node.old_sizes = (
                 offset + written,

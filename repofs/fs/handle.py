@@ -66,6 +66,8 @@ class Handles:
         number = next(self.numbers)
         self.files[number] = handle
         self.by_identity.setdefault(handle.entry.identity, []).append(handle)
+        if handle.writable and any(other.writable for other in handle.node.handles):
+            handle.node.crowded = True
         handle.node.handles += (handle,)
         handle.view.open_files += 1
         return number

@@ -49,6 +49,7 @@ class Node:
     __slots__ = (
         *(
             "cached",
+            "crowded",
             "entry",
             "extras",
             "former",
@@ -76,6 +77,9 @@ class Node:
         self.cached = False  # the kernel may hold its attributes
         self.size = 0  # as the kernel last heard it
         self.old_sizes: tuple[int, ...] = ()  # which the kernel may still be appending at
+        # Two writers have had it open. The kernel takes the size in the reply to a `create`
+        # however late that arrives, so any offset may now be an append.
+        self.crowded = False
         self.pages: int | None = None  # the ctime at which the kernel's cached content was good
         self.handles: tuple[FileHandle, ...] = ()
         self.extras: dict[bytes, Extra] | None = None

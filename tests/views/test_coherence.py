@@ -242,3 +242,23 @@ def test_a_listing_is_whole_though_the_kernel_loses_its_cached_copy_midway(one, 
         os.close(fd)
         found += (entry.name for entry in listing if not entry.name.startswith("new"))
     assert sorted(found) == sorted(names)
+
+
+@pytest.mark.parametrize("mode", ["ab", "a+b"])
+@pytest.mark.parametrize("zone", ["work-1", "tmp"])
+def test_appenders_racing_to_create_a_file_overwrite_nothing(one, two, tree, zone, mode):
+    views = [one, two if zone == "tmp" else one] * 2
+    together = threading.Barrier(len(views))
+
+    def append(writer):
+        for round in range(150):
+            together.wait(60)
+            with open(views[writer] / zone / str(round), mode, buffering=0) as log:
+                log.write(b"%d\n" % writer)
+                log.write(b"again %d\n" % writer)
+
+    with ThreadPoolExecutor(len(views)) as pool:
+        list(pool.map(append, range(len(views))))
+    expected = sorted(f"{word}{writer}" for word in ("", "again ") for writer in range(4))
+    for round in range(150):
+        assert sorted((tree / zone / str(round)).read_text().splitlines()) == expected

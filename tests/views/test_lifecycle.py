@@ -161,3 +161,36 @@ def test_closed_views_leave_no_descriptor_behind(repo, one):
     for _ in range(5):
         work()
     eventually(lambda: descriptors(daemon) <= before)
+
+
+LATE_CREATE = """
+import os, trio
+from repofs.fs.kernel import Kernel
+from repofs.fs.names import Names
+made = Names.create
+def create(self, *arguments):
+    self._core.kernel.unsettled = self._core.kernel.late = True
+    return made(self, *arguments)
+settled = Kernel.settle
+async def settle(self, *arguments, **options):
+    if vars(self).pop("late", False):
+        while not os.path.exists(%r):
+            await trio.sleep(0.01)
+    await settled(self, *arguments, **options)
+Names.create, Kernel.settle = create, settle
+"""
+
+
+@pytest.mark.parametrize("flags", [os.O_WRONLY, os.O_RDWR])
+def test_an_append_overwrites_nothing_after_a_late_reply_to_create(repo, tree, tmp_path, flags):
+    start_daemon_after(repo, LATE_CREATE % str(tmp_path / "reply"))
+    one, two = (repo.mount("worker", {"slot": slot}).path for slot in (1, 2))
+    with ThreadPoolExecutor() as pool:
+        creating = pool.submit(os.open, one / "tmp/log", flags | os.O_CREAT | os.O_APPEND)
+        eventually((tree / "tmp/log").exists)
+        with open(two / "tmp/log", "ab", buffering=0) as peer:
+            peer.write(b"first\n")
+        (tmp_path / "reply").touch()
+        os.write(creating.result(), b"later\n")
+        os.close(creating.result())
+    assert (tree / "tmp/log").read_text() == "first\nlater\n"
