@@ -51,7 +51,8 @@ def _is_append(handle: FileHandle, offset: int, length: int) -> bool:
     node = handle.node
     if offset == node.size:
         return True
-    last_page = offset + length == node.size and offset not in node.old_sizes
+    ends = (*node.old_sizes, *(own.told_size for own in node.handles if own.writable))
+    last_page = offset + length == node.size and offset not in ends
     pages = offset % mmap.PAGESIZE == 0 and (length % mmap.PAGESIZE == 0 or last_page)
     mapped = pages and handle.flags & os.O_RDWR
     return bool(node.old_sizes or node.crowded) and not mapped
@@ -206,6 +207,7 @@ class Files:
                 raise handle.view.deny("write", os.fsdecode(entry.path))
             appending = True
         written = os.pwritev(handle.fd, (data,), offset, os.RWF_APPEND if appending else 0)
+        handle.told_size = None
         if offset == node.size:
             node.old_sizes = ()
             node.crowded = node.crowded and len(node.handles) > 1

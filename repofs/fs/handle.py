@@ -30,6 +30,7 @@ class FileHandle:
             "node",
             "opened_as",
             "readable",
+            "told_size",
             "view",
             "writable",
         ),
@@ -46,6 +47,8 @@ class FileHandle:
         self.writable = flags & os.O_ACCMODE != os.O_RDONLY
         self.created = False
         self.logged = False
+        # The size that the kernel heard with this descriptor, until it is first used to write.
+        self.told_size: int | None = node.size
 
 
 class Handles:

@@ -103,6 +103,7 @@ class Metadata:
             path = by_descriptor(fd)
             if resizing and handle is not None:
                 os.ftruncate(handle.fd, wanted.st_size)
+                handle.told_size = None
             elif resizing:
                 check_mode(info, stat.S_IWUSR)
                 os.truncate(path, wanted.st_size)
