@@ -35,11 +35,11 @@ class Kernel:
         Thread(target=self._deliver_forever, daemon=True, name="notices").start()
 
     def drop_attributes(self, node: Node) -> None:
-        node.cached = False
-        try:
-            _invalidate_inode(node.id, True)  # never blocks
-        except OSError:
+        if _reached(node):  # never blocks
+            node.cached = False
+        else:
             # Either forgotten, or our reply to its lookup is still on its way to becoming an inode.
+            # It stays marked as cached, so that the next change does not pass it by.
             self._unborn.append(node)
             self.unsettled = True
 
