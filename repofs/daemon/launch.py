@@ -100,6 +100,7 @@ class Launcher:
     async def release(self, peer: Peer, abandoned: bool = False) -> None:
         if abandoned and peer.mark:
             await trio.to_thread.run_sync(strays.kill_marked, peer.mark)
+            self._daemon.nursery.start_soon(strays.kill_latecomers, peer.mark)
         peer.mark = None
         for claim in [claim for claim in self.claims.values() if peer in claim.runs]:
             claim.runs.remove(peer)

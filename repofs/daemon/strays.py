@@ -8,9 +8,20 @@ import os
 import signal
 from contextlib import suppress
 
+import trio
+
+_LOOK_AGAIN_AFTER = (0.05, 0.5, 5.0)
+
 
 def new_mark() -> str:
     return f"repofs-{os.urandom(16).hex()}"
+
+
+async def kill_latecomers(mark: str) -> None:
+    """A child that was forked but had not yet become bubblewrap bore no mark at the first look."""
+    for seconds in _LOOK_AGAIN_AFTER:
+        await trio.sleep(seconds)
+        await trio.to_thread.run_sync(kill_marked, mark)
 
 
 def kill_marked(mark: str) -> None:
