@@ -18,7 +18,9 @@ NAMED_EXCLUSIVE = re.compile(
 UNNAMED = re.compile(r"(?:sed|XX)[A-Za-z0-9]{6}")  # sed -i, perl -i
 
 
+def is_known_temp_name(name: str) -> bool:
+    return any(kind.fullmatch(name) for kind in (NAMED, NAMED_EXCLUSIVE, UNNAMED))
+
+
 def looks_temporary(name: str) -> bool:
-    return name.endswith(".tmp") or any(
-        kind.fullmatch(name) for kind in (NAMED, NAMED_EXCLUSIVE, UNNAMED)
-    )
+    return name.endswith(".tmp") or is_known_temp_name(name)

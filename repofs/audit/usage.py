@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from repofs.audit.records import Filter, Reader, Record, dropped_before
 from repofs.errors import RepofsError, UsageError
 from repofs.policy import Agent, Policy
-from repofs.temp_names import NAMED, NAMED_EXCLUSIVE, UNNAMED
+from repofs.temp_names import is_known_temp_name
 from repofs.tree import Tree
 
 
@@ -82,7 +82,7 @@ class Usage:
 
 def _needs_no_grant(name: str) -> bool:
     """A view lets a tool save a writable file through such a name."""
-    return any(kind.fullmatch(name) for kind in (NAMED, NAMED_EXCLUSIVE, UNNAMED))
+    return is_known_temp_name(name)
 
 
 def _is_dir(root: Path, path: str) -> bool:
